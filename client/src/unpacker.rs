@@ -18,8 +18,8 @@ pub(crate) struct Unpacker {
     parser: Parser,
     /// How the body ended. It is told after all that came before.
     end: Option<Result<(), Error>>,
-    decoding: VecDeque<JoinHandle<Result<Vec<Bytes>, Error>>>,
-    decoded: VecDeque<Bytes>,
+    decoding: VecDeque<JoinHandle<Result<Vec<Record>, Error>>>,
+    decoded: VecDeque<Record>,
 }
 
 impl Unpacker {
@@ -28,6 +28,10 @@ impl Unpacker {
     }
 
     pub async fn next_literal(&mut self) -> Result<Option<Bytes>, Error> {
+        self.next_record().await?.map(as_literal).transpose()
+    }
+
+    pub async fn next_record(&mut self) -> Result<Option<Record>, Error> {
         loop {
             while self.decoding.len() < MAX_TASKS
                 && let Some(records) = self.parser.split_off().map_err(Error::nonsense)?
@@ -55,11 +59,13 @@ impl Unpacker {
     }
 }
 
-fn decode(mut records: Parser) -> Result<Vec<Bytes>, Error> {
-    let as_literal = |record| match record {
-        Ok(Record::Literal(bytes)) => Ok(bytes.into()),
-        Ok(Record::Copy(_)) => Err(Error::nonsense("it sent a reference instead of bytes")),
-        Err(cause) => Err(Error::nonsense(cause)),
-    };
-    std::iter::from_fn(|| records.next_record().transpose()).map(as_literal).collect()
+fn decode(mut records: Parser) -> Result<Vec<Record>, Error> {
+    std::iter::from_fn(|| records.next_record().map_err(Error::nonsense).transpose()).collect()
+}
+
+pub(crate) fn as_literal(record: Record) -> Result<Bytes, Error> {
+    match record {
+        Record::Literal(bytes) => Ok(bytes.into()),
+        _ => Err(Error::nonsense("it sent a reference instead of bytes")),
+    }
 }

@@ -47,9 +47,11 @@ struct EncodeTask {
     u32 base_table;  // has room for the base's size, and for one entry at least
     u32 scratch;
     u32 room;
+    u32 skips_matches;
+    u32 frame_limit;  // the bytes are sent as they are unless their frame is smaller than this
     u32 sequences;
     u32 sent_start;
-    u32 sent_size;  // 0 if the frame is no smaller than the chunk
+    u32 sent_size;
 };
 
 // A frame that decodes to the piece with the same index. Unused while `size` is 0.

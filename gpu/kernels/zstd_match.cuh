@@ -149,6 +149,7 @@ extern "C" __global__ void __launch_bounds__(MATCH_THREADS, 4) find_sequences(u8
     __shared__ Match found[MATCH_THREADS];
     __shared__ u32 parsed_to;
     const EncodeTask task = tasks[blockIdx.x];
+    if (task.skips_matches) return;
     const Window window = {memory + task.start, task.size, memory + task.base + task.base_size, task.base_size};
     u16* links = (u16*)(memory + task.scratch);
     u32* base_table = (u32*)(memory + task.base_table);

@@ -136,9 +136,9 @@ __device__ u8* write_sequences(u8* out, const Fields* sequences, u32 count, cons
     return writer.finish_with_mark();
 }
 
-// It fills in `checks` for `unpack_frames`. `sent_bytes` counts what `output` holds.
+// `sent_bytes` counts what `output` holds.
 extern "C" __global__ void __launch_bounds__(WARP)
-write_frames(u8* memory, EncodeTask* tasks, Frame* checks, u32* sent_bytes, u8* output) {
+write_frames(u8* memory, EncodeTask* tasks, u32* sent_bytes, u8* output) {
     __shared__ u32 counts[FIELDS][MAX_CODES];
     __shared__ FieldCoder coders[FIELDS];
     const u32 lane = threadIdx.x;
@@ -158,18 +158,21 @@ write_frames(u8* memory, EncodeTask* tasks, Frame* checks, u32* sent_bytes, u8* 
     __syncwarp();
     end = write_sequences(end, sequences, task.sequences, coders);
 
-    u32 size = 0, sent_start = 0;
-    if (lane == 0 && end - frame < task.size) {
-        size = end - frame;
+    const u32 frame_size = __shfl_sync(ALL_LANES, (u32)(end - frame), 0);
+    const u32 size = frame_size < task.frame_limit ? frame_size : task.size;
+    u32 sent_start = 0;
+    if (lane == 0) {
         store_bytes(frame, FRAME_MAGIC | (u64)(SINGLE_SEGMENT | size_form << 6) << 32, 5);
         store_bytes(frame + 5, size_form == 1 ? task.size - 256 : task.size, size_bytes);
         store_bytes(block - 3, LAST_COMPRESSED_BLOCK | (end - block) << 3, 3);
         tasks[blockIdx.x].sent_start = sent_start = atomicAdd(sent_bytes, (size + 15) / 16 * 16);
-        tasks[blockIdx.x].sent_size = checks[blockIdx.x].size = size;
-        checks[blockIdx.x].start = frame_start;
+        tasks[blockIdx.x].sent_size = size;
     }
     __syncwarp();
-    const u32 vectors = (__shfl_sync(ALL_LANES, size, 0) + 15) / 16;
+    const u8* source = size < task.size ? frame : memory + task.start;
     uint4* sent = (uint4*)(output + __shfl_sync(ALL_LANES, sent_start, 0));
-    for (u32 i = lane; i < vectors; i += WARP) sent[i] = ((const uint4*)frame)[i];
+    for (u32 at = 16 * lane; at < size; at += 16 * WARP) {
+        const u64 low = load_unaligned(source + at), high = load_unaligned(source + at + 8);
+        sent[at / 16] = {(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)};
+    }
 }

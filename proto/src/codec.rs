@@ -1,10 +1,10 @@
 //! The forms that a chunk's body takes, and the way back to its bytes.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, cut::MAX_CHUNK_BYTES};
+use crate::{ChunkId, cut::MAX_CHUNK_BYTES, lens};
 
 /// How a body is encoded. The order of the variants is part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,35 +17,31 @@ pub enum Codec {
     Lz4,
     /// One standard zstd frame.
     Zstd,
-    /// One standard zstd frame whose prefix is another chunk, its base.
+    /// One standard zstd frame whose prefix is up to three other chunks, its bases, end to end.
     Delta,
+    /// Through the deflate lens, against up to three bases.
+    Tokens,
+    /// Through the float lens, alone or against up to three bases.
+    Floats,
 }
 
-/// A chunk's place in a buffer, and what lies at the start of it. Nothing is checked yet.
-#[derive(Debug, Clone, Copy)]
+/// A chunk's place in a buffer, and the body that lies at the start of it. Nothing is checked yet.
+#[derive(Debug, Clone)]
 pub struct PackedChunk {
     pub id: ChunkId,
     pub offset: u32,
     pub size: u32,
-    pub packing: Packing,
+    pub codec: Codec,
+    pub body_bytes: u32,
+    /// Neighbours share them.
+    pub bases: Vec<Arc<PackedBase>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Packing {
-    /// The chunk's bytes.
-    Plain,
-    Lz4 {
-        body_bytes: u32,
-    },
-    Zstd {
-        body_bytes: u32,
-    },
-    /// The delta, and after it the zstd body of its base.
-    Delta {
-        body_bytes: u32,
-        base_body_bytes: u32,
-        base_size: u32,
-    },
+#[derive(Debug, Clone)]
+pub struct PackedBase {
+    pub size: u32,
+    pub codec: Codec,
+    pub body: Vec<u8>,
 }
 
 impl PackedChunk {
@@ -53,17 +49,16 @@ impl PackedChunk {
         self.offset as usize..self.offset as usize + self.size as usize
     }
 
+    pub fn body(&self) -> Range<usize> {
+        self.offset as usize..self.offset as usize + self.body_bytes as usize
+    }
+
     pub fn is_valid(&self) -> bool {
         let is_size = |size: u32| (1..=MAX_CHUNK_BYTES).contains(&(size as usize));
-        let fits = |bytes: u32| (1..=self.size).contains(&bytes);
         is_size(self.size)
-            && match self.packing {
-                Packing::Plain => true,
-                Packing::Lz4 { body_bytes } | Packing::Zstd { body_bytes } => fits(body_bytes),
-                Packing::Delta { body_bytes, base_body_bytes, base_size } => {
-                    fits(body_bytes) && fits(body_bytes.saturating_add(base_body_bytes)) && is_size(base_size)
-                }
-            }
+            && (1..=self.size).contains(&self.body_bytes)
+            && self.bases.len() <= lens::MAX_BASES
+            && self.bases.iter().all(|base| is_size(base.size))
     }
 }
 
@@ -75,8 +70,10 @@ pub struct DecodeError(Codec);
 impl Codec {
     /// Those that need no base and that other programs know, in the order of their numbers.
     pub const STANDARD: [Self; 3] = [Self::Raw, Self::Lz4, Self::Zstd];
+    pub const LENSES: [Self; 2] = [Self::Tokens, Self::Floats];
+    pub const ALL: [Self; 6] = [Self::Raw, Self::Lz4, Self::Zstd, Self::Delta, Self::Tokens, Self::Floats];
 
-    /// Fills `chunk` exactly. `base` is the base chunk's bytes for a delta, and empty otherwise.
+    /// Fills `chunk` exactly. `base` is the bytes of its bases, end to end.
     pub fn decode(self, body: &[u8], base: &[u8], chunk: &mut [u8]) -> Result<(), DecodeError> {
         let decoded_bytes = match self {
             Self::Raw => chunk.get_mut(..body.len()).map(|start| {
@@ -85,6 +82,7 @@ impl Codec {
             }),
             Self::Lz4 => lz4::block::decompress_to_buffer(body, i32::try_from(chunk.len()).ok(), chunk).ok(),
             Self::Zstd | Self::Delta => crate::frame::decode(body, base, chunk),
+            Self::Tokens | Self::Floats => lens::decode(self, body, base, chunk).map(|()| chunk.len()),
         };
         if decoded_bytes == Some(chunk.len()) { Ok(()) } else { Err(DecodeError(self)) }
     }

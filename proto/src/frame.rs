@@ -6,11 +6,18 @@
 
 use std::cell::RefCell;
 
-use zstd::zstd_safe::{CCtx, DCtx, compress_bound};
+use zstd::zstd_safe::{CCtx, CParameter, DCtx, ResetDirective, compress_bound};
 
-/// A chunk is stored whole once, so its size is worth some time. Deltas gain little from more effort.
-const WHOLE_LEVEL: i32 = 5;
-const DELTA_LEVEL: i32 = 3;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// A chunk is stored whole once, so its size is worth some time.
+    Whole = 5,
+    /// Deltas gain little from more.
+    Delta = 3,
+    /// A plane of floats has no matches worth their cost, so only its Huffman code counts.
+    Plane = 1,
+}
+
 const DICTIONARY_MAGIC: [u8; 4] = 0xEC30_A437u32.to_le_bytes();
 
 thread_local! {
@@ -18,16 +25,21 @@ thread_local! {
     static DECODER: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-pub fn encode(chunk: &[u8], base: &[u8]) -> Option<Vec<u8>> {
+pub fn encode(chunk: &[u8], base: &[u8], effort: Effort) -> Option<Vec<u8>> {
     ENCODER.with_borrow_mut(|(context, frame)| {
         frame.clear();
         frame.reserve(compress_bound(chunk.len()));
         let encoded = if base.starts_with(&DICTIONARY_MAGIC) {
             let mut context = CCtx::create();
             context.ref_prefix(base).and_then(|_| context.compress2(frame, chunk))
+        } else if effort == Effort::Plane {
+            context.reset(ResetDirective::SessionAndParameters).ok()?;
+            let fewest_matches =
+                [CParameter::CompressionLevel(1), CParameter::MinMatch(7), CParameter::HashLog(6)];
+            fewest_matches.into_iter().try_for_each(|it| context.set_parameter(it).map(drop)).ok()?;
+            context.compress2(frame, chunk)
         } else {
-            let level = if base.is_empty() { WHOLE_LEVEL } else { DELTA_LEVEL };
-            context.compress_using_dict(frame, chunk, base, level)
+            context.compress_using_dict(frame, chunk, base, effort as i32)
         };
         encoded.ok().map(|_| frame.clone())
     })
@@ -50,7 +62,7 @@ mod tests {
     fn a_base_that_begins_like_a_dictionary_is_only_bytes() {
         let base = [&DICTIONARY_MAGIC, &crate::cut::vector::bytes()[..5000]].concat();
         // A copy, since libzstd ignores a base that shares memory with its input.
-        let frame = encode(&base.clone(), &base).unwrap();
+        let frame = encode(&base.clone(), &base, Effort::Delta).unwrap();
         let mut decoded = vec![0; base.len()];
         assert_eq!(decode(&frame, &base, &mut decoded), Some(base.len()));
         assert!(frame.len() < 100 && decoded == base);

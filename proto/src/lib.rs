@@ -11,6 +11,8 @@ pub mod cut;
 mod frame;
 mod hint;
 mod id;
+#[doc(hidden)]
+pub mod lens;
 pub mod limits;
 #[doc(hidden)]
 pub mod md5;
@@ -25,7 +27,7 @@ pub mod vital;
 pub mod wire;
 
 #[doc(hidden)]
-pub use codec::{Codec, DecodeError, PackedChunk, Packing};
+pub use codec::{Codec, DecodeError, PackedBase, PackedChunk};
 #[doc(hidden)]
 pub use hint::Hint;
 pub use id::{ChunkId, IdError, ObjectId};

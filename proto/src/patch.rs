@@ -11,7 +11,7 @@
 
 use std::ops::Range;
 
-use crate::{ChunkId, Codec};
+use crate::{ChunkId, Codec, cut::MAX_CHUNK_BYTES};
 
 /// Of an answer that is a patch where the object's bytes were asked for.
 pub const MEDIA_TYPE: &str = "application/vnd.quern.patch";
@@ -34,6 +34,15 @@ const ZSTD_LEVEL: i32 = 1;
 pub enum Record {
     Copy(Range<u64>),
     Literal(Vec<u8>),
+    Delta(Delta),
+}
+
+/// A stored chunk whose codec is not a standard one, and which may need bases. Nothing is checked yet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delta {
+    pub size: usize,
+    pub codec: Codec,
+    pub body: Vec<u8>,
 }
 
 /// Bytes that are not a patch.
@@ -64,7 +73,7 @@ pub fn write_literal(bytes: &[u8], patch: &mut Vec<u8>) {
     }
 }
 
-/// Appends a chunk as it is stored. Its codec must be one of [`Codec::STANDARD`].
+/// Appends a chunk as it is stored.
 pub fn write_chunk(id: ChunkId, size: u32, codec: Codec, body: &[u8], patch: &mut Vec<u8>) {
     write_head(CHUNK, size.into(), (CHUNK_HEAD_BYTES + body.len()) as u64, patch);
     patch.extend(id.as_bytes());
@@ -109,6 +118,14 @@ impl<'a> Found<'a> {
     fn decode(self) -> Result<Record, PatchError> {
         let (kind, mut bytes, body) = match self {
             Self::Copy(range) => return Ok(Record::Copy(range)),
+            Self::Literal { kind: CHUNK, size, body }
+                if let Some([codec, body @ ..]) = body.get(CHUNK_HEAD_BYTES - 1..)
+                    && let Some(&codec) = Codec::ALL.get(usize::from(*codec))
+                    && !Codec::STANDARD.contains(&codec)
+                    && size <= MAX_CHUNK_BYTES =>
+            {
+                return Ok(Record::Delta(Delta { size, codec, body: body.to_vec() }));
+            }
             Self::Literal { kind, size, body } => (kind, vec![0; size], body),
         };
         let undecodable = |_| PatchError("has a literal that does not decode");
@@ -207,7 +224,9 @@ mod tests {
                 let mut damaged = patch.clone();
                 damaged[index] ^= rng.u8(1..);
                 assert!(
-                    parse(&damaged, usize::MAX).ok().is_none_or(|records| records == whole),
+                    parse(&damaged, usize::MAX)
+                        .ok()
+                        .is_none_or(|it| it == whole || matches!(it[..], [Record::Delta(_)])),
                     "{codec:?} {index}"
                 );
             }

@@ -40,6 +40,28 @@ pub struct ManifestChunk {
     pub size: u32,
 }
 
+/// Asks a manifest for the bases of its deltas. It is no query, since earlier releases refuse an unknown one.
+#[doc(hidden)]
+pub const BASES_HEADER: &str = "quern-bases";
+
+/// A chunk as a manifest's page has it.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[doc(hidden)]
+pub struct ListedChunk {
+    #[serde(flatten)]
+    pub chunk: ManifestChunk,
+    /// What it takes to decode its body, if that is a delta or needs a lens, and the caller asks and may read every bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bases: Option<Vec<BaseChunk>>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[doc(hidden)]
+pub struct BaseChunk {
+    pub id: ChunkId,
+    pub size: u32,
+}
+
 /// The body that asks for parts of an object.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -200,6 +222,12 @@ pub struct Stats {
     pub saved_by_compression_bytes: u64,
     /// How much smaller the deltas are than the bodies that they replaced.
     pub saved_by_deltas_bytes: u64,
+    /// The part of the last two that the deflate lens saves, in gzip and zip files.
+    #[serde(default)]
+    pub saved_by_deflate_lens_bytes: u64,
+    /// The part of them that the float lens saves, in model weights.
+    #[serde(default)]
+    pub saved_by_float_lens_bytes: u64,
     /// Chunks that are stored as deltas.
     pub delta_chunks: u64,
     /// Chunks that no repack has seen yet.

@@ -37,18 +37,28 @@ pub async fn expand<E: Display + 'static>(
             (Record::Copy(range), Some((base, downloads))) if range.end <= base.size() => {
                 Ok(downloads.stream(vec![(base.clone(), range)], Recipient::Upload).err_into().boxed())
             }
+            (Record::Delta(_), _) => Err(anyhow!("an upload cannot have a delta")),
             (Record::Copy(_), _) => Err(anyhow!("the patch copies bytes that its base does not have")),
         })
     });
     Ok(expanded.try_flatten().boxed())
 }
 
-/// These ranges of an object, one after another, as a patch of literals, or with chunks `as_stored`.
+/// What a patch of ranges may have besides literals.
+#[derive(Clone, Copy)]
+pub enum Stored {
+    Nothing,
+    WholeChunks,
+    /// A delta tells of its bases, so it is only for a caller who may read every bucket.
+    Deltas,
+}
+
+/// These ranges of an object, one after another, as a patch.
 pub async fn ranges(
     bucket: &Readable,
     id: ObjectId,
     ranges: Vec<Range<u64>>,
-    as_stored: bool,
+    stored: Stored,
 ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
     let reader = bucket.reader(id).await?;
     if ranges.iter().any(|range| range.end > reader.size()) {
@@ -56,7 +66,11 @@ pub async fn ranges(
         return Err(quern_store::Error::Invalid(cause).into());
     }
     let ranges = ranges.into_iter().map(|range| (reader.clone(), range)).collect();
-    let recipient = if as_stored { Recipient::ChunkClient } else { Recipient::PatchClient };
+    let recipient = match stored {
+        Stored::Nothing => Recipient::PatchClient,
+        Stored::WholeChunks => Recipient::ChunkClient,
+        Stored::Deltas => Recipient::DeltaClient,
+    };
     let bytes = bucket.local().pipeline.downloads.stream(ranges, recipient);
     let mut literals = Counted { bytes, counts: bucket.counts() };
     // Once the answer has begun, damage can only cut it short.
@@ -83,6 +97,7 @@ fn records<E: Display>(
         let told = told.saturating_add(match &record {
             Record::Copy(range) => range.end - range.start,
             Record::Literal(bytes) => bytes.len() as u64,
+            Record::Delta(delta) => delta.size as u64,
         });
         ensure!(size.is_none_or(|size| told <= size), "the patch comes to more than its size");
         Ok(Some((record, (patch, parser, told))))

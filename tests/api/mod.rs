@@ -5,6 +5,7 @@ mod append;
 mod bad_input;
 mod buckets;
 mod jobs;
+mod lenses;
 mod lists;
 mod metrics;
 mod objects;

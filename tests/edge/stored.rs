@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use quern_proto::lens::samples;
 use reqwest::Method;
 use serde_json::json;
 
@@ -69,4 +70,50 @@ async fn only_a_client_that_asks_gets_stored_chunks() {
     );
     assert_eq!(get().header("range", "bytes=5-9").send().await.unwrap().bytes().await.unwrap(), bytes[5..10]);
     assert_eq!(get().header("if-none-match", format!("\"{id}\"")).send().await.unwrap().status(), 304);
+}
+
+#[tokio::test]
+async fn a_client_that_has_the_earlier_version_gets_deltas_if_it_may_read_every_bucket() {
+    let tokens = "tokens = [{ name = 'all', secret = 'a', read = ['*'] }, { name = 'one', secret = 'o', read = ['default'] }]";
+    let (mut origin, [old, new]) =
+        (Daemon::start(), [1, 2].map(|version| samples::gzip(1, version, 2 * MIB)));
+    origin.store(&format!("{NAMES}/old"), &old).await;
+    let id = origin.store(&format!("{NAMES}/new"), &new).await.id;
+    origin.run_job("repack").await;
+    origin.reconfigure(tokens);
+    origin.restart();
+    let relay = Relay::to(origin.address());
+    for (secret, has_old, gets_deltas) in [("a", true, true), ("a", false, false), ("o", true, false)] {
+        let config = format!(
+            "buckets.default = {{ origin = '{}/v1/buckets/default', origin_secret = '{secret}' }}",
+            relay.url()
+        );
+        let edge = Daemon::builder().config(&config).start();
+        assert!(!has_old || edge.read(&format!("{NAMES}/old")).await == old);
+        relay.take_moved_bytes();
+        assert!(edge.read(&format!("{NAMES}/new")).await == new);
+        let moved = relay.take_moved_bytes();
+        assert!(
+            if gets_deltas {
+                moved < new.len() / 4
+            } else {
+                (new.len()..new.len() * 11 / 10).contains(&moved)
+            },
+            "{moved}"
+        );
+    }
+
+    let object = format!("/v1/buckets/default/objects/{id}");
+    let ranges =
+        origin.request(Method::POST, &format!("{object}/ranges?stored=true&deltas=true")).bearer_auth("o");
+    let patch =
+        ranges.json(&json!({ "ranges": [[0, new.len()]] })).send().await.unwrap().bytes().await.unwrap();
+    let manifest = origin
+        .request(Method::GET, &format!("{object}/manifest"))
+        .bearer_auth("o")
+        .header("quern-bases", "true")
+        .send()
+        .await
+        .unwrap();
+    assert!(patch.len() > new.len() * 9 / 10 && !manifest.text().await.unwrap().contains("bases"));
 }

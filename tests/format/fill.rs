@@ -30,7 +30,7 @@ pub async fn fill(store: &Path) {
     daemon.reconfigure("");
     daemon.restart();
 
-    put_all(&daemon, repacked_objects()).await;
+    put_all(&daemon, [repacked_objects(), lens_objects()].concat()).await;
     daemon.run_job("repack").await;
     // Alone in its file, so that no other body shares its block.
     daemon.store(DAMAGED, &damaged_bytes()).await;

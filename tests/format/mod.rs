@@ -4,7 +4,11 @@ mod fill;
 
 use std::{collections::HashSet, path::Path, process::Command};
 
-use quern_proto::{Codec, ObjectId, wire::JobReport};
+use quern_proto::{
+    Codec, ObjectId,
+    lens::samples::{self, Float},
+    wire::{JobReport, NameItem, Page},
+};
 use quern_store::{Options, Slot, Store};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -72,6 +76,25 @@ fn tray_objects() -> Vec<Object> {
     vec![named("tray", random_bytes(11, 132 << 10))]
 }
 
+/// Since format 2: through each lens, and against two bases. Their bytes are checked by their ids, since what
+/// makes them may change.
+fn lens_objects() -> Vec<Object> {
+    let archives =
+        [1, 2].map(|version| named(&format!("lens/gzip-{version}"), samples::gzip(1, version, 400_000)));
+    let floats = [Float::Bf16, Float::Fp32].into_iter().flat_map(|float| {
+        [0, 1].map(|version| {
+            named(&format!("lens/{float:?}-{version}"), samples::weights(float, 2, version, 24_001))
+        })
+    });
+    let halves = [12, 13].map(|seed| random_bytes(seed, 4000));
+    let joined = [
+        named("lens/left", halves[0].clone()),
+        named("lens/right", halves[1].clone()),
+        named("lens/both", halves.concat()),
+    ];
+    archives.into_iter().chain(floats).chain(joined).collect()
+}
+
 fn copy_of(store: &Path) -> TempDir {
     let copy = TempDir::new().unwrap();
     succeeds(Command::new("cp").arg("-RT").arg(store).arg(copy.path()));
@@ -94,12 +117,21 @@ async fn assert_holds_the_objects(daemon: &Daemon, more: &[Object]) {
 
 /// `more` is what the store has beyond the objects of format 1.
 async fn check(store: &Path, more: &[Object]) {
-    assert_eq!(codecs_in(store), [Codec::Raw, Codec::Lz4, Codec::Zstd, Codec::Delta].into());
+    let (codecs, lensed) = if more.is_empty() { (&Codec::ALL[..4], 0) } else { (&Codec::ALL[..], 9) };
+    assert_eq!(codecs_in(store), codecs.iter().copied().collect());
     let copy = copy_of(store);
     let mut daemon = Daemon::builder().config(UNTOUCHED).data_dir(copy.path()).start();
     assert_holds_the_objects(&daemon, more).await;
     let stats = daemon.stats().await;
-    assert_eq!((stats.objects, stats.delta_chunks), (15 + more.len() as u64, 1));
+    assert_eq!(stats.objects as usize, 15 + more.len() + lensed);
+    assert!(if lensed == 0 { stats.delta_chunks == 1 } else { stats.delta_chunks > 4 }, "{stats:?}");
+    let listed = daemon.json::<Page<NameItem>>("/v1/buckets/files/names?prefix=lens/").await.items;
+    assert_eq!(listed.len(), lensed);
+    for NameItem { name, id, .. } in listed {
+        assert_eq!(ObjectId::of(&daemon.read(&format!("/v1/buckets/files/names/{name}")).await), id.unwrap());
+    }
+    // Whatever a repack without lenses has seen gets another look, once.
+    assert_eq!(stats.repack_pending_chunks == stats.chunks - stats.delta_chunks, lensed == 0);
     assert_eq!(daemon.json::<Value>("/v1/buckets/builds").await["mode"], "cache");
     assert_eq!(daemon.json::<Value>("/lfs/files/locks").await["locks"][0]["path"], "model.bin");
     assert_eq!(daemon.json::<Value>("/v1/jobs/repack").await["state"], "finished");
@@ -112,7 +144,8 @@ async fn check(store: &Path, more: &[Object]) {
     daemon.store(&format!("{path}-edited"), &[&noise[..], b"another edit"].concat()).await;
     daemon.run_job("repack").await;
     daemon.run_job("gc").await;
-    assert_eq!(daemon.stats().await.delta_chunks, 2);
+    let after = daemon.stats().await;
+    assert_eq!((after.delta_chunks, after.repack_pending_chunks), (stats.delta_chunks + 1, 0));
     let JobReport::Scrub(report) = daemon.run_job("scrub").await else { panic!() };
     assert_eq!(report.damaged_objects, 0);
     assert_holds_the_objects(&daemon, more).await;

@@ -79,6 +79,25 @@ run = json.load(sys.stdin)
 print((datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])).total_seconds())'
 }
 
+# by_label METRIC: its series on one line.
+by_label() {
+    curl --silent --fail "$QUERN_SERVER/metrics" | awk -F '[" ]' "/^$1{/"' { printf " %s %.3g", $2, $NF } END { print "" }'
+}
+
+# timed_repack LABEL: runs one, and prints its figures. Those by stage count from the daemon's start.
+timed_repack() {
+    local cpu_before bytes_before seconds
+    cpu_before=$(metric process_cpu_seconds_total) bytes_before=$(metric quern_repack_bytes_total)
+    seconds=$(time_job repack)
+    awk "BEGIN { printf \"$1: %.2f s, %.2f GB/s, %.2f CPU-s, %.1f MB stored, %d of %d chunks are deltas\n\", \
+        $seconds, ($(metric quern_repack_bytes_total) - $bytes_before) / 1e9 / $seconds, \
+        $(metric process_cpu_seconds_total) - $cpu_before, \
+        $(metric quern_stored_bytes) / 1e6, $(metric quern_delta_chunks), $(metric 'quern_chunks ') }"
+    echo "  thread-seconds:$(by_label quern_repack_seconds_total)"
+    echo "  lane-seconds:$(by_label quern_recode_gpu_seconds_total)"
+    echo "  bytes encoded:$(by_label quern_recode_bytes_total)"
+}
+
 # holds PROMISE CONDITION: the condition is awk's.
 holds() {
     expect "$1 ($2)" 1 "$(awk "BEGIN { print ($2) }")"

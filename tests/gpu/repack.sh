@@ -40,23 +40,6 @@ get_speed() {
     awk "BEGIN { printf \"%.2f\", 2 * $TAR_BYTES / 1e9 / ($EPOCHREALTIME - $started) }"
 }
 
-# by_label METRIC: its series on one line.
-by_label() {
-    curl --silent --fail "$QUERN_SERVER/metrics" | awk -F '[" ]' "/^$1{/"' { printf " %s %.3g", $2, $NF } END { print "" }'
-}
-
-timed_repack() {
-    local cpu_before seconds
-    cpu_before=$(metric process_cpu_seconds_total)
-    seconds=$(time_job repack)
-    awk "BEGIN { printf \"$1: %.2f s, %.2f GB/s, %.2f CPU-s, %.1f MB stored, %d of %d chunks are deltas\n\", \
-        $seconds, $(metric quern_repack_bytes_total) / 1e9 / $seconds, $(metric process_cpu_seconds_total) - $cpu_before, \
-        $(metric quern_stored_bytes) / 1e6, $(metric quern_delta_chunks), $(metric 'quern_chunks ') }"
-    echo "  thread-seconds:$(by_label quern_repack_seconds_total)"
-    echo "  lane-seconds:$(by_label quern_recode_gpu_seconds_total)"
-    echo "  bytes encoded:$(by_label quern_recode_bytes_total)"
-}
-
 # In mode auto a repack always uses the GPU. What that wrote is then read back through libzstd.
 part_speed() {
     local mode before

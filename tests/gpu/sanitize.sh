@@ -15,6 +15,14 @@ make_files() {
     head --bytes $(($1 / 6)) /dev/zero >files/zeros
     for size in 0 1 13 1025 8191 8193 131073; do head --bytes "$size" files/source >"files/$size"; done
     head --bytes 300000 files/source | tr 7 8 >files/similar
+    for name in source similar; do
+        { head --bytes 20 /dev/urandom && head --bytes 300000 files/source; } | split --bytes 120000 --filter gzip >"files/$name.gz"
+        # Floats whose low bytes are the file's.
+        head --bytes 150000 "files/$name" | python3 -c 'import random, struct, sys
+random.seed(1)
+for low in sys.stdin.buffer.read():
+    sys.stdout.buffer.write(bytes([low + random.randrange(256) & 255]) + struct.pack("<e", random.gauss(0, 1))[1:])' >"files/$name.fp16"
+    done
 }
 printf '%s\n' 'engine = { staging = "96MiB", gpu_memory = "128MiB", lanes = 2 }' 'scrub.rate = 0' 'repack.idle = "off"' >small.toml
 
@@ -30,7 +38,10 @@ for tool; do
     quern get "$(quern put files/library | cut -c-64)" | cmp - files/library
     echo "$tool: stored and read back after $SECONDS s"
     quern repack >/dev/null
-    for file in source similar; do quern get "$(quern put files/$file | cut -c-64)" | cmp - files/$file; done
+    holds "$tool: both lenses were used" "$(metric 'quern_lens_saved_bytes{lens="deflate"') * $(metric 'quern_lens_saved_bytes{lens="floats"') > 0"
+    for file in {source,similar}{,.gz,.fp16}; do
+        curl --silent --fail "$QUERN_SERVER/v1/buckets/default/objects/$(quern put "files/$file" | cut -c-64)" | cmp - "files/$file"
+    done
     quern scrub >/dev/null
     holds "$tool: the card made deltas" "$(metric quern_delta_chunks) > 0 && $(metric 'quern_recode_bytes_total{path="cpu"') == 0"
     expect "$tool: the card did all the work" "0 0" "$(metric quern_gpu_retirements_total) $(metric 'quern_engine_bytes_total{path="cpu"')"

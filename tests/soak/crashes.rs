@@ -120,7 +120,7 @@ async fn survive<C: Crash>(crash: &mut C, rounds: u32, mut daemon: Daemon) {
         (setting("QUERN_ROUNDS").unwrap_or(rounds), setting("QUERN_SEED").unwrap_or(0).into());
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut writers: Vec<_> = (0..WRITERS).map(|number| Writer::new(seed * WRITERS + number)).collect();
-    let (mut feeder, mut rounds_with_eviction) = (Feeder::new(seed), 0);
+    let (mut feeder, mut rounds_with_eviction, mut rounds_with_lenses) = (Feeder::new(seed), 0, 0);
     feeder.fill(&daemon, EVICTED).await;
     let (mut acknowledged, mut collections, mut audited, mut deltas, mut repacks_cut) = (0, 0, 0, 0, 0);
     for number in 0..rounds {
@@ -151,7 +151,10 @@ async fn survive<C: Crash>(crash: &mut C, rounds: u32, mut daemon: Daemon) {
         } else {
             daemon.run_job("repack").await;
         }
-        deltas += daemon.stats().await.delta_chunks;
+        let stats = daemon.stats().await;
+        deltas += stats.delta_chunks;
+        rounds_with_lenses +=
+            u32::from(stats.saved_by_deflate_lens_bytes > 0 && stats.saved_by_float_lens_bytes > 0);
         audited += feeder.audit(&daemon).await;
         for writer in &mut writers {
             audited += writer.audit(&daemon).await;
@@ -159,7 +162,7 @@ async fn survive<C: Crash>(crash: &mut C, rounds: u32, mut daemon: Daemon) {
     }
     assert_eq!(scrub(&daemon).await.damaged_objects, 0);
     println!(
-        "{}: {rounds} rounds, {rounds_with_eviction} with eviction, {acknowledged} acknowledged changes, {collections} collections; {} more in a lone \
+        "{}: {rounds} rounds, {rounds_with_eviction} with eviction, {rounds_with_lenses} with both lenses, {acknowledged} acknowledged changes, {collections} collections; {} more in a lone \
          repack, of which {repacks_cut} cut it short; {audited} objects read back, over {deltas} deltas",
         C::NAME,
         rounds.div_ceil(2),

@@ -8,6 +8,7 @@ use std::{
 use fastrand::Rng;
 use quern_proto::{
     ObjectId,
+    lens::samples,
     wire::{JobKind, ObjectItem, Page, Stored},
 };
 use reqwest::{Method, StatusCode};
@@ -93,12 +94,20 @@ impl Writer {
         Ok(())
     }
 
-    /// From nothing to several MiB: shared, edited, fresh and compressible blocks, and a tail of its own.
+    /// From nothing to several MiB: shared, edited, fresh and compressible blocks, archives, weights, and a tail of its own.
     fn object(&mut self, max_blocks: usize) -> Vec<u8> {
         let blocks = if self.rng.bool() { 0 } else { self.rng.usize(..=max_blocks) };
         let mut bytes = Vec::new();
         for _ in 0..blocks {
             let seed = if self.rng.bool() { self.rng.u64(..SHARED_BLOCKS) } else { self.rng.u64(..) };
+            if seed % 4 == 1 {
+                let version = self.rng.u64(..3);
+                bytes.extend(match seed % 8 {
+                    1 => samples::gzip(seed, version, BLOCK_BYTES),
+                    _ => samples::weights(samples::Float::Bf16, seed, version, BLOCK_BYTES),
+                });
+                continue;
+            }
             let repeats = if seed % 3 == 0 { 30 } else { 1 };
             let mut block = random_bytes(seed, BLOCK_BYTES / repeats).repeat(repeats);
             if self.rng.bool() {

@@ -96,10 +96,17 @@ bool __syncthreads_or(bool vote) {
 unsigned __funnelshift_r(unsigned low, unsigned high, unsigned bits) { return (low | (unsigned long long)high << 32) >> bits % 32; }
 int __ffs(unsigned word) { return __builtin_ffs(word); }
 int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
+int __popcll(unsigned long long word) { return __builtin_popcountll(word); }
+unsigned __brev(unsigned word) {
+    word = (word & 0x55555555) << 1 | (word >> 1 & 0x55555555);
+    word = (word & 0x33333333) << 2 | (word >> 2 & 0x33333333);
+    return __builtin_bswap32((word & 0x0F0F0F0F) << 4 | (word >> 4 & 0x0F0F0F0F));
+}
 float __log2f(float value) { return __builtin_log2f(value); }
 int __ffsll(unsigned long long word) { return __builtin_ffsll(word); }
 // Lanes run on several host threads and share the filter.
 void atomicOr(unsigned long long* at, unsigned long long bits) { __atomic_fetch_or(at, bits, __ATOMIC_RELAXED); }
+void atomicOr(unsigned* at, unsigned bits) { *at |= bits; }
 unsigned atomicAdd(unsigned* at, unsigned more) { return (*at += more) - more; }
 void atomicMin(unsigned* at, unsigned value) { *at = std::min(*at, value); }
 unsigned long long atomicMin(unsigned long long* at, unsigned long long value) { return std::exchange(*at, std::min(*at, value)); }

@@ -31,10 +31,16 @@ impl Kernel {
     pub const FIND_SEQUENCES: Self = Self { name: "find_sequences", threads: 256 };
     pub const WRITE_FRAMES: Self = Self { name: "write_frames", threads: 32 };
     pub const UNPACK_FRAMES: Self = Self { name: "unpack_frames", threads: 32 };
+    pub const FIND_BLOCKS: Self = Self { name: "find_blocks", threads: 256 };
+    pub const FIND_MARKS: Self = Self { name: "find_marks", threads: 256 };
+    pub const VIEW_CHUNKS: Self = Self { name: "view_chunks", threads: 32 };
+    pub const REBUILD_CHUNKS: Self = Self { name: "rebuild_chunks", threads: 32 };
+    pub const TURN_PLANES: Self = Self { name: "turn_planes", threads: 256 };
+    pub const COPY_EXTENTS: Self = Self { name: "copy_extents", threads: 256 };
     pub const FAULT: Self = Self { name: "fault", threads: 1 };
     pub const HANG: Self = Self { name: "hang", threads: 1024 };
 
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 20] = [
         Self::MARK_CANDIDATES,
         Self::SELECT_CUTS,
         Self::HASH_PIECES,
@@ -47,6 +53,12 @@ impl Kernel {
         Self::FIND_SEQUENCES,
         Self::WRITE_FRAMES,
         Self::UNPACK_FRAMES,
+        Self::FIND_BLOCKS,
+        Self::FIND_MARKS,
+        Self::VIEW_CHUNKS,
+        Self::REBUILD_CHUNKS,
+        Self::TURN_PLANES,
+        Self::COPY_EXTENTS,
         Self::FAULT,
         Self::HANG,
     ];

@@ -1,5 +1,7 @@
 //! How a card's memory is divided, and the records that the host shares with the kernels.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use quern_proto::cut::MIN_CHUNK_BYTES;
 
@@ -18,8 +20,9 @@ pub(super) const STRIP_BYTES: usize = 256;
 pub(super) const OVERREAD_BYTES: usize = 256;
 /// Beyond this, a key's low bits would pick both a word and its bits.
 const MAX_FILTER_WORDS: usize = 1 << 28;
-/// The records of so many chunks of a repack fit the smallest table.
 pub(super) const MAX_PAGE_CHUNKS: usize = 1024;
+/// Enough for the records that decode so many chunks.
+const MIN_TABLE_BYTES: usize = 256 * MAX_PAGE_CHUNKS;
 pub(super) const NONE: u32 = u32::MAX;
 
 /// `Piece` in common.cuh.
@@ -59,7 +62,7 @@ pub(super) struct PackTask {
 }
 
 /// `Body` in lz4_unpack.cuh.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Extent {
     pub start: u32,
@@ -77,15 +80,13 @@ pub(super) struct Frame {
     pub literals: u32,
 }
 
-/// Hands out the lane's memory from front to back. Kernels read a little past both ends of what they get.
-#[derive(Clone, Copy)]
-pub(super) struct Bump(pub usize);
+impl Extent {
+    pub fn end(self) -> u32 {
+        self.start + self.size
+    }
 
-impl Bump {
-    pub fn take(&mut self, bytes: usize) -> u32 {
-        let start = self.0;
-        self.0 += bytes.next_multiple_of(16);
-        start as u32
+    pub fn part(self, range: &Range<usize>) -> Self {
+        Self { start: self.start + range.start as u32, size: range.len() as u32 }
     }
 }
 
@@ -147,7 +148,8 @@ impl Layout {
     /// Room for a batch's pieces, cut tasks and keys, which is also enough for its pack tasks.
     pub(super) fn table_bytes(&self) -> usize {
         let pieces = self.max_chunks() + self.batch_bytes / SPAN_BYTES + MAX_SEGMENTS;
-        pieces * size_of::<Piece>() + MAX_SEGMENTS * size_of::<CutTask>() + KEYS_PER_BATCH * size_of::<u64>()
+        let others = MAX_SEGMENTS * size_of::<CutTask>() + KEYS_PER_BATCH * size_of::<u64>();
+        (pieces * size_of::<Piece>() + others).max(MIN_TABLE_BYTES)
     }
 
     /// The most bytes of chunks in a page of a repack. A delta takes about eight times its chunk's size.

@@ -12,10 +12,12 @@ pub(crate) mod lane;
 pub(crate) mod layout;
 mod libcuda;
 pub(crate) mod pack;
+mod plan;
 pub(crate) mod recode;
 pub(crate) mod scan;
 #[cfg(feature = "shim")]
 pub(crate) mod shim;
+pub(crate) mod sight;
 pub(crate) mod telemetry;
 pub(crate) mod unpack;
 mod verdict;

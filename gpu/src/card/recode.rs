@@ -1,257 +1,187 @@
-//! Repack on a lane. A page is decoded and sketched, and stays on the card while the store finds bases.
-//! Then the card finds matches, writes zstd frames, and decodes and hashes them again.
+//! A repack's new bodies, on a lane. The card views chunks and bases, finds matches and writes zstd frames. The
+//! host puts each body together, and the card decodes and hashes that as it would for a download.
 
-use std::time::Instant;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use quern_proto::{
-    Codec, Sketch,
     cut::MAX_CHUNK_BYTES,
+    lens::Lens,
     recode::{Order, Whole},
 };
 
 use super::{
-    device::{Kernel, Step},
+    device::Kernel,
     lane::Lane,
-    layout::{Bump, Extent, Frame, Layout, MAX_PAGE_CHUNKS, OVERREAD_BYTES, Piece},
+    layout::Extent,
+    plan::{Hashed, Made, Plan},
+    sight::{Resident, load, sound_place, timed},
     verdict,
 };
-use crate::{
-    types::{error::Error, report::Observer},
-    work::body::Body,
-};
+use crate::types::{error::Error, report::Observer};
 
 /// What a frame's headers and tables can add.
 const FRAME_SLACK_BYTES: usize = 1024;
+/// With a part, this is as far as a sequence's 20 bits reach.
+const MAX_PREFIX_BYTES: u32 = (7 << 17) - 16;
 
 /// `EncodeTask` in zstd_format.cuh.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct EncodeTask {
-    start: u32,
-    size: u32,
-    base: u32,
-    base_size: u32,
+    part: Extent,
+    base: Extent,
     base_table: u32,
     scratch: u32,
     room: u32,
+    skips_matches: u32,
+    frame_limit: u32,
     sequences: u32,
-    sent_start: u32,
-    sent_size: u32,
-}
-
-/// A page on the card.
-pub(crate) struct Resident {
-    /// Where each chunk lies, if the card decoded it to its id.
-    starts: Vec<Option<u32>>,
-    free: Bump,
+    sent: Extent,
 }
 
 /// What became of an order.
 pub(crate) enum Recoded {
-    Frame(Vec<u8>),
+    Body(Vec<u8>),
     NoSmaller,
-    /// The card could not decode the chunk or its base.
+    /// The card could not decode the chunk or a base, or has no room for them.
     Declined,
 }
 
-pub(crate) fn holds_page(layout: &Layout, page: &[Whole]) -> bool {
-    page.len() <= MAX_PAGE_CHUNKS
-        && page.iter().map(|chunk| chunk.size as usize).sum::<usize>() <= layout.page_bytes()
-}
-
-fn is_plausible(chunk: &Whole) -> bool {
-    let (size, body_bytes) = (chunk.size as usize, chunk.body.len());
-    let fits = if chunk.codec == Codec::Raw { body_bytes == size } else { body_bytes <= size };
-    fits && body_bytes > 0 && size <= MAX_CHUNK_BYTES && chunk.codec != Codec::Delta
-}
-
-fn room(chunk: &Whole) -> usize {
-    (2 * chunk.size as usize + FRAME_SLACK_BYTES).next_multiple_of(16)
-}
-
-/// The layout must hold the page. There is no sketch of what the card cannot decode to its id.
-pub(crate) fn sketch(
-    lane: &mut Lane,
-    page: &[Whole],
-    observer: &dyn Observer,
-) -> Result<(Resident, Vec<Option<Sketch>>), Error> {
-    let mut free = Bump(OVERREAD_BYTES);
-    let starts = load(lane, page, &mut free, observer)?;
-    // `load` has left its pieces at the start of the table.
-    let sketches_at = lane.table.address + (page.len() * size_of::<Piece>()) as u64;
-    let arguments = [lane.work.address, lane.table.address, lane.common.gear_table.address, sketches_at];
-    timed(observer, "sketch", || {
-        let sketching = Kernel::SKETCH_CHUNKS.launch(page.len(), &arguments);
-        lane.stream.run([sketching, lane.fetch::<[u32; 8]>(sketches_at, page.len())])
-    })?;
-    let sketches = starts.iter().zip(lane.fetched(page.len()));
-    let sketches = sketches.map(|(start, &minima)| start.map(|_| Sketch::from_minima(minima))).collect();
-    Ok((Resident { starts, free }, sketches))
-}
-
-/// Sends stored chunks to the card, and says where each lies that decodes to its id.
-fn load(
-    lane: &mut Lane,
-    chunks: &[Whole],
-    free: &mut Bump,
-    observer: &dyn Observer,
-) -> Result<Vec<Option<u32>>, Error> {
-    let plausible = || chunks.iter().enumerate().filter(|(_, chunk)| is_plausible(chunk));
-    let sent_at = free.take(plausible().map(|(_, chunk)| chunk.body.len()).sum());
-    let count = chunks.len();
-    let (mut pieces, mut blocks, mut frames) =
-        (vec![Piece::default(); count], vec![Extent::default(); count], vec![Frame::default(); count]);
-    let mut sent_bytes = 0;
-    for (index, chunk) in plausible() {
-        let body = Extent { start: sent_at + sent_bytes as u32, size: chunk.body.len() as u32 };
-        lane.transfer[sent_bytes..][..chunk.body.len()].copy_from_slice(chunk.body);
-        sent_bytes += chunk.body.len();
-        let start = if chunk.codec == Codec::Raw { body.start } else { free.take(chunk.size as usize) };
-        pieces[index] = Piece { start, size: chunk.size, is_root: 1, ..Piece::default() };
-        match chunk.codec {
-            Codec::Lz4 => blocks[index] = body,
-            Codec::Zstd => frames[index] = Frame { start: body.start, size: body.size, ..Frame::default() },
-            _ => {}
-        }
-    }
-    let mut scratch = *free;
-    for (frame, piece) in frames.iter_mut().zip(&pieces).filter(|(frame, _)| frame.size > 0) {
-        frame.literals = scratch.take(piece.size as usize);
-    }
-
-    let mut order_bytes = 0;
-    let (memory, pieces_at) = (lane.work.address, lane.order(&mut order_bytes, &pieces));
-    let blocks_at = lane.order(&mut order_bytes, &blocks);
-    let frames_at = lane.order(&mut order_bytes, &frames);
-    timed(observer, "decode", || {
-        lane.stream.run([
-            lane.send_orders(order_bytes),
-            Step::CopyIn { from: lane.transfer.lend(0..sent_bytes), to: memory + u64::from(sent_at) },
-            Kernel::UNPACK_BODIES.launch(count, &[memory, blocks_at, pieces_at]),
-            Kernel::UNPACK_FRAMES.launch(count, &[memory, frames_at, pieces_at]),
-            Kernel::HASH_PIECES.launch(count, &[memory, pieces_at]),
-            lane.fetch::<Piece>(pieces_at, count),
-        ])
-    })?;
-    let start = |((hashed, chunk), piece): ((&Piece, &Whole), &Piece)| {
-        let body = Body { codec: chunk.codec, size: chunk.size, payload: chunk.body, base: &[] };
-        Ok(verdict::confirm(hashed, chunk.id, chunk.size, || body.digest_on_cpu())?.then_some(piece.start))
-    };
-    lane.fetched(count).iter().zip(chunks).zip(&pieces).map(start).collect()
+/// An order's place in a plan.
+struct Job {
+    bases: Vec<Hashed>,
+    prefix: Made,
+    view_bytes: usize,
+    tasks: Vec<EncodeTask>,
 }
 
 pub(crate) fn recode(
     lane: &mut Lane,
     resident: &Resident,
     page: &[Whole],
-    mut orders: &[Order],
+    orders: &[Order],
     observer: &dyn Observer,
 ) -> Result<Vec<Recoded>, Error> {
     let mut recoded = Vec::with_capacity(orders.len());
-    while !orders.is_empty() {
-        let (mut card_bytes, mut sent_bytes) = (resident.free.0 + OVERREAD_BYTES, 0);
-        let fitting = orders.iter().take(MAX_PAGE_CHUNKS).take_while(|order| {
-            let base = order.base.filter(is_plausible).map_or((0, 0), |it| (it.body.len(), it.size as usize));
-            card_bytes += 2 * room(&page[order.chunk]) + base.0 + 2 * base.1 + 64;
-            sent_bytes += base.0.max(page[order.chunk].size as usize + 16);
-            card_bytes <= lane.layout.work_bytes() && sent_bytes <= lane.layout.transfer_bytes()
-        });
-        let Some(batch) = orders.split_off(..fitting.count()).filter(|batch| !batch.is_empty()) else {
+    while recoded.len() < orders.len() {
+        let orders = &orders[recoded.len()..];
+        let add = |plan: &mut _, order| plan_job(plan, order, resident.chunks[order.chunk]?);
+        let (plan, mut jobs) = Plan::fitting(&lane.layout, resident.free.clone(), orders.iter(), add);
+        if jobs.is_empty() {
             recoded.push(Recoded::Declined);
-            orders = &orders[1..];
             continue;
-        };
-        recoded.extend(recode_batch(lane, resident, page, batch, observer)?);
+        }
+        if orders[..jobs.len()].iter().any(|order| order.lens.is_some() || !order.bases.is_empty()) {
+            let outcome = timed(observer, "decode", || plan.run(lane, Vec::new(), Vec::new()))?;
+            for (order, job) in orders.iter().zip(&mut jobs) {
+                let bases = order.bases.iter().zip(job.iter().flat_map(|job| &job.bases));
+                let places = bases.map(|(base, hashed)| sound_place(&outcome, base, Some(hashed)));
+                if places.collect::<Result<Option<Vec<_>>, _>>()?.is_none() {
+                    *job = None;
+                }
+            }
+        }
+        let tasks = Vec::from_iter(jobs.iter().flatten().flat_map(|job| &job.tasks).copied());
+        let mut sent = encode(lane, &tasks, observer)?.into_iter();
+        let mut bodies = Vec::with_capacity(jobs.len());
+        for (order, job) in orders.iter().zip(&jobs) {
+            let parts = sent.by_ref().take(job.as_ref().map_or(0, |job| job.tasks.len()));
+            let parts = parts.map(|part| lane.transfer.get(part.start as usize..part.end() as usize));
+            let parts = parts.collect::<Option<Vec<_>>>().ok_or(Error::Disagreement("a zstd frame"))?;
+            let body = job.as_ref().and_then(|job| match &order.lens {
+                Some(lens) => lens.body(job.view_bytes, &parts),
+                None => Some(parts.concat()),
+            });
+            bodies.push(match body {
+                Some(body) if body.len() < page[order.chunk].size as usize => Recoded::Body(body),
+                Some(_) => Recoded::NoSmaller,
+                None => Recoded::Declined,
+            });
+        }
+        let made = orders.iter().zip(&jobs).zip(&bodies).filter_map(|((order, job), body)| match body {
+            Recoded::Body(body) => Some((order, &page[order.chunk], job.as_ref()?.prefix.bytes, &body[..])),
+            _ => None,
+        });
+        timed(observer, "check", || check(lane, plan.rest(), &Vec::from_iter(made)))?;
+        recoded.extend(bodies);
     }
     Ok(recoded)
 }
 
-fn recode_batch(
-    lane: &mut Lane,
-    resident: &Resident,
-    page: &[Whole],
-    orders: &[Order],
-    observer: &dyn Observer,
-) -> Result<Vec<Recoded>, Error> {
-    let mut free = resident.free;
-    let bases = Vec::from_iter(orders.iter().filter_map(|order| order.base));
-    let mut base_starts =
-        if bases.is_empty() { Vec::new() } else { load(lane, &bases, &mut free, observer)? }.into_iter();
-    let plan = |order: &Order| {
-        let (base, base_size) = match order.base {
-            Some(base) => (base_starts.next()??, base.size),
-            None => (0, 0),
-        };
-        let (start, chunk) = (resident.starts[order.chunk]?, &page[order.chunk]);
-        let (base_table, scratch) = (free.take(base_size as usize), free.take(2 * room(chunk)));
-        let (size, room) = (chunk.size, room(chunk) as u32);
-        Some(EncodeTask { start, size, base, base_size, base_table, scratch, room, ..EncodeTask::default() })
-    };
-    let planned = Vec::from_iter(orders.iter().map(plan));
-    let mut encoded = encode(lane, &Vec::from_iter(planned.iter().flatten().copied()), observer)?.into_iter();
-
-    let collect = |(order, task): (&Order, &Option<EncodeTask>)| {
-        let Some((checked, done)) = task.and_then(|_| encoded.next()) else {
-            return Ok(Recoded::Declined);
-        };
-        let frame =
-            lane.transfer.get(done.sent_start as usize..).and_then(|it| it.get(..done.sent_size as usize));
-        let Whole { id, size, .. } = page[order.chunk];
-        match frame {
-            Some([]) => Ok(Recoded::NoSmaller),
-            Some(frame) if verdict::is_chunk(&checked, id, size) => Ok(Recoded::Frame(frame.to_vec())),
-            _ => Err(Error::Disagreement("a zstd frame")),
+fn plan_job<'a>(plan: &mut Plan<'a>, order: &Order<'a>, chunk: Extent) -> Option<Job> {
+    let bases = order.bases.iter().map(|base| load(plan, base)).collect::<Option<Vec<_>>>()?;
+    let prefix = plan.prefix(order.lens.as_ref(), &Vec::from_iter(bases.iter().map(|it| it.made.clone())))?;
+    (prefix.bytes.size <= MAX_PREFIX_BYTES).then_some(())?;
+    let (view, base) = match order.lens {
+        None => (chunk, prefix.bytes),
+        Some(Lens::Tokens(_)) => (plan.view_apart(chunk, order.viewpoint?)?, prefix.bytes),
+        Some(Lens::Floats { elements, shift }) => {
+            (plan.split(elements, shift, chunk, &prefix), Extent::default())
         }
     };
-    orders.iter().zip(&planned).map(collect).collect()
+    let view_bytes = view.size as usize;
+    // With the scratch of its encoding, this is room enough to check any one body.
+    plan.reserved[0] = 2 * MAX_CHUNK_BYTES;
+    let parts = order
+        .lens
+        .as_ref()
+        .map_or_else(|| Vec::from_iter(Some(0..view_bytes)), |it| it.parts(view_bytes).collect());
+    let task = |part: &Range<usize>| {
+        let room = (2 * part.len() + FRAME_SLACK_BYTES).next_multiple_of(16);
+        plan.reserved[1] += size_of::<EncodeTask>() + size_of::<u32>();
+        plan.reserved[2] += part.len() + 16;
+        EncodeTask {
+            part: view.part(part),
+            base,
+            base_table: plan.take_scratch(base.size as usize).start,
+            scratch: plan.take_scratch(2 * room).start,
+            room: room as u32,
+            skips_matches: matches!(order.lens, Some(Lens::Floats { .. })).into(),
+            frame_limit: order.lens.as_ref().map_or(part.len(), |_| Lens::frame_limit(part.len())) as u32,
+            ..EncodeTask::default()
+        }
+    };
+    Some(Job { tasks: parts.iter().map(task).collect(), bases, prefix, view_bytes })
 }
 
-/// Leaves the frames in `transfer`. Returns what each decodes to, and its finished task.
-fn encode(
+/// Leaves each part in `transfer`, as a frame or as it is, and says where.
+fn encode(lane: &mut Lane, tasks: &[EncodeTask], observer: &dyn Observer) -> Result<Vec<Extent>, Error> {
+    let (memory, count, mut used) = (lane.work.address, tasks.len(), 0);
+    let tasks_at = lane.order(&mut used, tasks);
+    let sent_bytes_at = lane.order(&mut used, &[0u32]);
+    let matching = [lane.send_orders(used), Kernel::FIND_SEQUENCES.launch(count, &[memory, tasks_at])];
+    timed(observer, "match", || lane.stream.run(matching))?;
+    let writing = Kernel::WRITE_FRAMES
+        .launch(count, &[memory, tasks_at, sent_bytes_at, lane.transfer.device_address()]);
+    timed(observer, "encode", || lane.stream.run([writing, lane.fetch::<EncodeTask>(tasks_at, count)]))?;
+    Ok(lane.fetched::<EncodeTask>(count).iter().map(|task| task.sent).collect())
+}
+
+/// Each is an order, its chunk, its prefix and its new body.
+fn check(
     lane: &mut Lane,
-    tasks: &[EncodeTask],
-    observer: &dyn Observer,
-) -> Result<Vec<(Piece, EncodeTask)>, Error> {
-    // A frame is decoded to where its sequences were.
-    let pieces = tasks.iter().map(|it| Piece {
-        start: it.scratch + it.room,
-        size: it.size,
-        is_root: 1,
-        ..Piece::default()
-    });
-    let checks = tasks.iter().map(|it| {
-        let literals = it.scratch + it.room + it.room / 2;
-        Frame { base: it.base, base_size: it.base_size, literals, ..Frame::default() }
-    });
-    let (memory, count, mut order_bytes) = (lane.work.address, tasks.len(), 0);
-    let pieces_at = lane.order(&mut order_bytes, &Vec::from_iter(pieces));
-    let tasks_at = lane.order(&mut order_bytes, tasks);
-    let result_bytes = order_bytes;
-    let checks_at = lane.order(&mut order_bytes, &Vec::from_iter(checks));
-    let sent_bytes_at = lane.order(&mut order_bytes, &[0u32]);
-    let writing = [memory, tasks_at, checks_at, sent_bytes_at, lane.transfer.device_address()];
-
-    let ordering = lane.send_orders(order_bytes);
-    let matching = Kernel::FIND_SEQUENCES.launch(count, &[memory, tasks_at]);
-    timed(observer, "match", || lane.stream.run([ordering, matching]))?;
-    timed(observer, "encode", || lane.stream.run([Kernel::WRITE_FRAMES.launch(count, &writing)]))?;
-    timed(observer, "check", || {
-        lane.stream.run([
-            Kernel::UNPACK_FRAMES.launch(count, &[memory, checks_at, pieces_at]),
-            Kernel::HASH_PIECES.launch(count, &[memory, pieces_at]),
-            lane.fetch::<u8>(pieces_at, result_bytes),
-        ])
-    })?;
-    let (pieces, tasks) = lane.fetched::<u8>(result_bytes).split_at(count * size_of::<Piece>());
-    let (pieces, tasks) =
-        (bytemuck::cast_slice::<_, Piece>(pieces), bytemuck::cast_slice::<_, EncodeTask>(tasks));
-    Ok(pieces.iter().copied().zip(tasks.iter().copied()).collect())
-}
-
-fn timed<T>(observer: &dyn Observer, step: &'static str, work: impl FnOnce() -> T) -> T {
-    let started = Instant::now();
-    let result = work();
-    observer.recode_step(step, started.elapsed());
-    result
+    free: Range<usize>,
+    mut bodies: &[(&Order, &Whole, Extent, &[u8])],
+) -> Result<(), Error> {
+    while !bodies.is_empty() {
+        let (plan, hashed) = Plan::fitting(
+            &lane.layout,
+            free.clone(),
+            bodies.iter(),
+            |plan, &(order, chunk, prefix, body)| {
+                let (at, to) = (plan.send(body), plan.take_scratch(chunk.size as usize));
+                plan.decode(order.codec(), body, at, &prefix.into(), to).map(|made| plan.hash(made))
+            },
+        );
+        let outcome = plan.run(lane, Vec::new(), Vec::new())?;
+        let checked = bodies.split_off(..hashed.len()).unwrap_or_default();
+        let is_right = |((_, chunk, ..), hashed): (&(_, &Whole, _, _), &Option<Hashed>)| {
+            verdict::is_chunk(&outcome.of(hashed.as_ref()), chunk.id, chunk.size)
+        };
+        if checked.is_empty() || !checked.iter().zip(&hashed).all(is_right) {
+            return Err(Error::Disagreement("a new body"));
+        }
+    }
+    Ok(())
 }

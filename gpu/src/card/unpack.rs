@@ -1,141 +1,83 @@
-//! Decoding pieces of downloads on a lane, in one round trip and with no copy on the host. Raw chunks are only hashed.
+//! Decoding pieces of downloads on a lane. Only bases are copied on the host, and raw chunks are only hashed.
 
-use quern_proto::{PackedChunk, Packing, cut::MIN_CHUNK_BYTES};
+use quern_proto::{Codec, PackedChunk, lens::Recipe};
 
 use super::{
-    device::{Kernel, Step},
+    device::Step,
     lane::Lane,
-    layout::{self, Bump, Extent, Frame, Piece},
+    layout::Extent,
+    plan::{Hashed, Plan},
     verdict,
 };
-use crate::{types::error::Error, work::parcel::Parcel};
+use crate::{memory::staging::SEGMENT_BYTES, types::error::Error, work::parcel::Parcel};
 
-/// What these chunks take of a batch: the most of their bytes, their scratch and their records. For each of
-/// its bytes a batch has two of scratch besides the decoded ones, and for each smallest chunk it has a piece.
+/// About what these chunks take of a batch, so that a backlog is spread over the lanes.
 pub(crate) fn batch_share(chunks: &[PackedChunk]) -> usize {
-    let (mut scratch, mut record_bytes) = (Bump(0), 0);
-    for chunk in chunks {
-        Scratch::take(chunk, &mut scratch);
-        let has_base = matches!(chunk.packing, Packing::Delta { .. });
-        record_bytes +=
-            (1 + usize::from(has_base)) * size_of::<(Piece, Frame)>() + size_of::<(Extent, Frame)>();
-    }
-    let bytes = chunks.last().map_or(0, |chunk| chunk.place().end);
-    bytes.max(scratch.0 / 2).max(record_bytes.div_ceil(size_of::<Piece>()) * MIN_CHUNK_BYTES)
+    let share = |chunk: &PackedChunk| chunk.size as usize * if chunk.bases.is_empty() { 1 } else { 2 };
+    chunks.iter().map(share).sum::<usize>().min(SEGMENT_BYTES)
 }
 
-/// Where a chunk's base and literals are decoded to. A base's literals are done with before its delta's.
-struct Scratch {
-    base: u32,
-    literals: u32,
+struct Placed {
+    bodies: Extent,
+    decoded: Extent,
+    chunks: Vec<Option<Hashed>>,
 }
 
-impl Scratch {
-    fn take(chunk: &PackedChunk, free: &mut Bump) -> Self {
-        let (base_bytes, literal_bytes) = match chunk.packing {
-            Packing::Plain | Packing::Lz4 { .. } => (0, 0),
-            Packing::Zstd { .. } => (0, chunk.size),
-            Packing::Delta { base_size, .. } => (base_size, base_size.max(chunk.size)),
-        };
-        Self { base: free.take(base_bytes as usize), literals: free.take(literal_bytes as usize) }
+/// Parcels whose chunks all match their ids become sound.
+pub(crate) fn unpack(lane: &mut Lane, mut parcels: &mut [Parcel]) -> Result<(), Error> {
+    while !parcels.is_empty() {
+        let verdicts = unpack_some(lane, parcels)?;
+        // One that does not fit alone is left to the CPU.
+        let done = parcels.split_off_mut(..verdicts.len().max(1)).unwrap_or_default();
+        done.iter_mut().zip(verdicts).for_each(|(parcel, is_sound)| parcel.is_sound = is_sound);
     }
+    Ok(())
 }
 
-/// The kernels' records. Each list but the bases has one for each chunk, unused where it does not apply.
-#[derive(Default)]
-struct Records {
-    pieces: Vec<Piece>,
-    blocks: Vec<Extent>,
-    frames: Vec<Frame>,
-    deltas: Vec<Frame>,
-    bases: Vec<(Piece, Frame)>,
+fn place<'a>(plan: &mut Plan<'a>, parcel: &'a Parcel) -> Placed {
+    let (bodies, decoded) = (plan.take_scratch(parcel.len()), plan.take_scratch(parcel.len()));
+    let decode = |chunk: &'a PackedChunk| {
+        let body = &parcel.buffer[chunk.body()];
+        let bases = chunk.bases.iter().map(|base| plan.whole(base.codec, &base.body, base.size));
+        let bases = bases.collect::<Option<Vec<_>>>()?;
+        let recipe =
+            (chunk.codec == Codec::Tokens).then(|| Recipe::read(chunk.codec, body, chunk.size as usize));
+        let prefix = plan.prefix(recipe.flatten().as_ref().map(|(recipe, _)| &recipe.lens), &bases)?;
+        let made = plan.decode(
+            chunk.codec,
+            body,
+            bodies.part(&chunk.body()),
+            &prefix,
+            decoded.part(&chunk.place()),
+        )?;
+        Some(plan.hash(made))
+    };
+    Placed { bodies, decoded, chunks: parcel.chunks.iter().map(decode).collect() }
 }
 
-impl Records {
-    fn add(&mut self, chunk: &PackedChunk, body: u32, decoded: u32, Scratch { base, literals }: Scratch) {
-        let frame_at = |start, size| Frame { start, size, literals, ..Frame::default() };
-        let (mut block, mut frame, mut delta) = Default::default();
-        match chunk.packing {
-            Packing::Plain => {}
-            Packing::Lz4 { body_bytes } => block = Extent { start: body, size: body_bytes },
-            Packing::Zstd { body_bytes } => frame = frame_at(body, body_bytes),
-            Packing::Delta { body_bytes, base_body_bytes, base_size } => {
-                delta = Frame { base, base_size, ..frame_at(body, body_bytes) };
-                let piece = Piece { start: base, size: base_size, ..Piece::default() };
-                self.bases.push((piece, frame_at(body + body_bytes, base_body_bytes)));
-            }
-        }
-        let start = if is_packed(chunk) { decoded } else { body };
-        self.pieces.push(Piece { start, size: chunk.size, is_root: 1, ..Piece::default() });
-        self.blocks.push(block);
-        self.frames.push(frame);
-        self.deltas.push(delta);
-    }
-}
-
-/// The parcels' shares must fit a batch. Those whose chunks all match their ids become sound.
-pub(crate) fn unpack(lane: &mut Lane, parcels: &mut [Parcel]) -> Result<(), Error> {
-    let (batch, decoded_offset) = (lane.work.address, lane.layout.scratch_offset());
-    let (mut records, mut starts, mut end) = (Records::default(), Vec::new(), 0);
-    let mut free = Bump(decoded_offset + lane.layout.batch_bytes);
-    for parcel in &*parcels {
-        for chunk in &parcel.chunks {
-            let body = end + chunk.place().start;
-            records.add(chunk, body as u32, (decoded_offset + body) as u32, Scratch::take(chunk, &mut free));
-        }
-        starts.push(end);
-        end += layout::footprint(parcel.len());
-    }
-    let Records { mut pieces, blocks, mut frames, deltas, bases } = records;
-    let count = pieces.len();
-    // Bases are decoded beside the whole chunks, so that the batch waits for long frames only once.
-    pieces.extend(bases.iter().map(|(piece, _)| piece));
-    frames.extend(bases.iter().map(|(_, frame)| frame));
-    let mut order_bytes = 0;
-    let pieces_at = lane.order(&mut order_bytes, &pieces);
-    let blocks_at = lane.order(&mut order_bytes, &blocks);
-    let frames_at = lane.order(&mut order_bytes, &frames);
-    let deltas_at = lane.order(&mut order_bytes, &deltas);
-
-    let mut steps = vec![lane.send_orders(order_bytes)];
-    for (parcel, &start) in parcels.iter().zip(&starts) {
-        steps.extend(
-            parcel.buffer.lend(0..parcel.len()).map(|from| Step::CopyIn { from, to: batch + start as u64 }),
-        );
-    }
-    let used = |frames: &[Frame]| frames.iter().rposition(|frame| frame.size > 0).map_or(0, |last| last + 1);
-    steps.extend([
-        Kernel::UNPACK_BODIES.launch(count, &[batch, blocks_at, pieces_at]),
-        Kernel::UNPACK_FRAMES.launch(used(&frames), &[batch, frames_at, pieces_at]),
-        Kernel::UNPACK_FRAMES.launch(used(&deltas), &[batch, deltas_at, pieces_at]),
-        Kernel::HASH_PIECES.launch(count, &[batch, pieces_at]),
-        lane.fetch::<Piece>(pieces_at, pieces.len()),
-    ]);
-    for (parcel, start) in parcels.iter().zip(&starts) {
-        for run in parcel.chunks.chunk_by(are_one_copy).filter(|run| is_packed(&run[0])) {
+/// Takes as many as fit, in one round trip.
+fn unpack_some(lane: &mut Lane, parcels: &[Parcel]) -> Result<Vec<bool>, Error> {
+    let (plan, placed) = Plan::fitting(&lane.layout, Plan::all_of(&lane.layout), parcels.iter(), place);
+    let address = |extent: Extent| u64::from(extent.start);
+    let (memory, mut ins, mut outs) = (lane.work.address, Vec::new(), Vec::new());
+    for (parcel, placed) in parcels.iter().zip(&placed) {
+        let to = memory + address(placed.bodies);
+        ins.extend(parcel.buffer.lend(0..parcel.len()).map(|from| Step::CopyIn { from, to }));
+        for run in parcel.chunks.chunk_by(are_one_copy).filter(|run| run[0].codec != Codec::Raw) {
             let place = run[0].place().start..run[run.len() - 1].place().end;
-            let from = batch + (decoded_offset + start + place.start) as u64;
-            steps.extend(parcel.buffer.lend(place).map(|to| Step::CopyOut { from, to }));
+            let from = memory + address(placed.decoded.part(&place));
+            outs.extend(parcel.buffer.lend(place).map(|to| Step::CopyOut { from, to }));
         }
     }
-    lane.stream.run(steps)?;
+    let outcome = plan.run(lane, ins, outs)?;
 
-    let (mut hashed, bases) = lane.fetched::<Piece>(pieces.len()).split_at(count);
-    let mut bases = bases.iter();
-    for (parcel, start) in parcels.iter_mut().zip(starts) {
-        let hashed = hashed.split_off(..parcel.chunks.len()).unwrap_or_default();
-        let found = parcel.chunks.iter().zip(hashed).map(|(chunk, &hashed)| match chunk.packing {
-            // A delta is declined with its base.
-            Packing::Delta { .. } if bases.next().is_none_or(|base| base.size == 0) => {
-                (chunk, Piece::default())
-            }
-            _ => (chunk, hashed),
-        });
+    let judge = |(parcel, placed): (&Parcel, &Placed)| {
+        let found = parcel.chunks.iter().zip(placed.chunks.iter().map(|hashed| outcome.of(hashed.as_ref())));
         let doubted =
             Vec::from_iter(found.filter(|(chunk, hashed)| !verdict::is_chunk(hashed, chunk.id, chunk.size)));
         if !doubted.is_empty() {
             // The CPU needs the bodies, which are now only on the card.
-            let from = batch + start as u64;
+            let from = memory + address(placed.bodies);
             lane.stream.run(Vec::from_iter(
                 parcel.buffer.lend(0..parcel.len()).map(|to| Step::CopyOut { from, to }),
             ))?;
@@ -143,15 +85,11 @@ pub(crate) fn unpack(lane: &mut Lane, parcels: &mut [Parcel]) -> Result<(), Erro
         for (chunk, hashed) in &doubted {
             verdict::confirm(hashed, chunk.id, chunk.size, || parcel.digest_on_cpu(chunk))?;
         }
-        parcel.is_sound = doubted.is_empty();
-    }
-    Ok(())
-}
-
-fn is_packed(chunk: &PackedChunk) -> bool {
-    chunk.packing != Packing::Plain
+        Ok(doubted.is_empty())
+    };
+    parcels.iter().zip(&placed).map(judge).collect()
 }
 
 fn are_one_copy(one: &PackedChunk, next: &PackedChunk) -> bool {
-    is_packed(one) && is_packed(next) && one.place().end == next.place().start
+    one.codec != Codec::Raw && next.codec != Codec::Raw && one.place().end == next.place().start
 }

@@ -16,7 +16,6 @@ use crate::{
     memory::{
         download::{DownloadBuffer, DownloadBuffers},
         host::{HostMemory, Loan},
-        staging::SEGMENT_BYTES,
     },
     schedule::{fleet::Fleet, router::Router},
     types::{
@@ -104,7 +103,7 @@ impl Decoding<'_> {
             chunk.is_valid() && std::mem::replace(&mut end, chunk.place().end) <= chunk.place().start
         });
         let batch_share = unpack::batch_share(&chunks);
-        if !is_in_order || end > buffer.len() || batch_share > SEGMENT_BYTES {
+        if !is_in_order || end > buffer.len() {
             return false;
         }
         let started = Instant::now();

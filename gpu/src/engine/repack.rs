@@ -1,15 +1,20 @@
 //! The engine's part in a repack: it lends recoders, which use a spare lane if there is a GPU.
 //! The CPU has the last word on whatever a card declines, and takes over from one that fails.
 
+use std::slice;
+
 use quern_proto::{
-    ChunkId, Codec, Sketch,
-    recode::{CpuRecoder, Order, Recoder, Whole},
+    ChunkId, Sketch,
+    cut::MAX_CHUNK_BYTES,
+    lens::{deflate, marks},
+    recode::{Content, CpuRecoder, Order, Recoder, Sight, Whole},
 };
 
 use crate::{
     card::{
         handle::BorrowedLane,
-        recode::{self, Recoded, Resident},
+        recode::{self, Recoded},
+        sight::{self, Resident},
     },
     schedule::fleet::Fleet,
     types::{
@@ -22,13 +27,13 @@ use crate::{
 const CPU_PAGE_BYTES: usize = 2 << 20;
 /// Threads that read and write pages while the others have the lanes.
 const THREADS_BESIDE_LANES: usize = 5;
-/// The card checks every frame. libzstd decodes one in so many again, as a check on that check.
-const FRAMES_PER_AUDIT: usize = 32;
+/// The card checks every body. The CPU decodes one in so many again, as a check on that check.
+const BODIES_PER_AUDIT: usize = 32;
 
 pub(super) fn pace(fleet: &Fleet, cpu_threads: usize) -> (usize, usize) {
     let lanes = fleet.live_lanes();
     match fleet.live_cards().map(|card| card.layout.page_bytes()).min().filter(|_| lanes > 0) {
-        Some(page_bytes) => (lanes + THREADS_BESIDE_LANES.min(lanes), page_bytes),
+        Some(page_bytes) => (lanes + THREADS_BESIDE_LANES.min(lanes), page_bytes - MAX_CHUNK_BYTES),
         None => (cpu_threads, CPU_PAGE_BYTES),
     }
 }
@@ -63,18 +68,19 @@ impl Lent<'_> {
 }
 
 impl Recoder for Lent<'_> {
-    fn sketch(&mut self, page: &[Whole]) -> Vec<Option<Sketch>> {
+    fn sketch(&mut self, page: &[Whole]) -> Vec<Option<Sight>> {
         self.resident = None;
-        if let Some(lane) = self.lane.as_mut().filter(|lane| recode::holds_page(&lane.card.layout, page)) {
-            let sketched = recode::sketch(lane, page, self.observer);
-            match sketched.and_then(|sketched| audit_sketch(page, &sketched.1).map(|()| sketched)) {
-                Ok((resident, sketches)) => {
+        if let Some(lane) = &mut self.lane {
+            match sight::look(lane, page, self.observer) {
+                Ok(Some((resident, sights))) if audit_sight(page, &sights) => {
                     self.resident = Some(resident);
-                    let or_on_cpu = |(sketch, chunk): (Option<_>, &Whole)| {
-                        sketch.or_else(|| self.cpu.sketch(&[*chunk]).pop()?)
+                    let or_on_cpu = |(sight, chunk): (Option<_>, &Whole)| {
+                        sight.or_else(|| self.cpu.sketch(&[*chunk]).pop()?)
                     };
-                    return sketches.into_iter().zip(page).map(or_on_cpu).collect();
+                    return sights.into_iter().zip(page).map(or_on_cpu).collect();
                 }
+                Ok(Some(_)) => self.retire(&Error::Disagreement("a sketch")),
+                Ok(None) => {}
                 Err(cause) => self.retire(&cause),
             }
         }
@@ -84,17 +90,19 @@ impl Recoder for Lent<'_> {
     fn recode(&mut self, page: &[Whole], orders: &[Order]) -> Vec<Option<Vec<u8>>> {
         if let (Some(lane), Some(resident)) = (&mut self.lane, &self.resident) {
             let recoded = recode::recode(lane, resident, page, orders, self.observer);
-            match recoded.and_then(|recoded| audit_frames(page, orders, &recoded).map(|()| recoded)) {
+            match recoded.and_then(|recoded| audit_bodies(page, orders, &recoded).map(|()| recoded)) {
                 Ok(recoded) => {
                     let finish = |(recoded, order): (Recoded, &Order)| {
                         let is_declined = matches!(recoded, Recoded::Declined);
-                        self.count(if is_declined { Path::Cpu } else { Path::Gpu }, page, &[*order]);
+                        self.count(
+                            if is_declined { Path::Cpu } else { Path::Gpu },
+                            page,
+                            slice::from_ref(order),
+                        );
                         match recoded {
-                            Recoded::Frame(frame) => Some(frame),
+                            Recoded::Body(body) => Some(body),
                             Recoded::NoSmaller => None,
-                            Recoded::Declined => {
-                                CpuRecoder::recode_alone(&page[order.chunk], order.base.as_ref())
-                            }
+                            Recoded::Declined => CpuRecoder::recode_alone(&page[order.chunk], order),
                         }
                     };
                     return recoded.into_iter().zip(orders).map(finish).collect();
@@ -109,27 +117,32 @@ impl Recoder for Lent<'_> {
     }
 }
 
-/// The CPU sketches a page's first chunk too.
-fn audit_sketch(page: &[Whole], sketches: &[Option<Sketch>]) -> Result<(), Error> {
-    match (page, sketches) {
-        ([chunk, ..], [sketch @ Some(_), ..]) if CpuRecoder::default().sketch(&[*chunk]) != [*sketch] => {
-            Err(Error::Disagreement("a sketch"))
+/// The CPU looks at a page's first chunk too.
+fn audit_sight(page: &[Whole], sights: &[Option<Sight>]) -> bool {
+    let ([chunk, ..], [Some(sight), ..]) = (page, sights) else { return true };
+    let Some(chunk) = chunk.decode() else { return false };
+    let marks = match &sight.content {
+        Content::Other => Vec::new(),
+        Content::Floats(elements) => marks::of_floats(&chunk, *elements),
+        Content::Deflate(viewpoint) => {
+            let mut view = Vec::new();
+            if deflate::view(&chunk, &viewpoint.guide, &mut view).view_bytes != viewpoint.view_bytes {
+                return false;
+            }
+            marks::of_view(&view)
         }
-        _ => Ok(()),
-    }
+    };
+    sight.sketch == Sketch::of(&chunk) && (marks == sight.marks || marks.len() == marks::MAX_MARKS)
 }
 
-fn audit_frames(page: &[Whole], orders: &[Order], recoded: &[Recoded]) -> Result<(), Error> {
-    let decode = |codec: Codec, body: &[u8], base: &[u8], size: u32| {
-        let mut chunk = vec![0; size as usize];
-        codec.decode(body, base, &mut chunk).ok().map(|()| chunk)
-    };
+fn audit_bodies(page: &[Whole], orders: &[Order], recoded: &[Recoded]) -> Result<(), Error> {
     let is_right = |(order, recoded): (&Order, &Recoded)| {
-        let (Recoded::Frame(frame), chunk) = (recoded, &page[order.chunk]) else { return true };
-        let base = order.base.map_or(Some(Vec::new()), |base| decode(base.codec, base.body, &[], base.size));
-        let decoded = base.and_then(|base| decode(Codec::Delta, frame, &base, chunk.size));
-        decoded.is_some_and(|decoded| ChunkId::of(&decoded) == chunk.id)
+        let (Recoded::Body(body), chunk) = (recoded, &page[order.chunk]) else { return true };
+        let bases = order.bases.iter().map(Whole::decode).collect::<Option<Vec<_>>>();
+        let mut decoded = vec![0; chunk.size as usize];
+        bases.is_some_and(|bases| order.codec().decode(body, &bases.concat(), &mut decoded).is_ok())
+            && ChunkId::of(&decoded) == chunk.id
     };
-    let is_sound = orders.iter().zip(recoded).step_by(FRAMES_PER_AUDIT).all(is_right);
-    if is_sound { Ok(()) } else { Err(Error::Disagreement("a zstd frame")) }
+    let is_sound = orders.iter().zip(recoded).step_by(BODIES_PER_AUDIT).all(is_right);
+    if is_sound { Ok(()) } else { Err(Error::Disagreement("a new body")) }
 }

@@ -1,6 +1,6 @@
 //! Pieces of downloads, decoded and checked on the card.
 
-use quern_proto::{PackedChunk, Packing};
+use quern_proto::{PackedBase, PackedChunk};
 
 use super::*;
 use crate::DownloadBuffer;
@@ -15,34 +15,27 @@ fn plain(seed: u64) -> Vec<Vec<u8>> {
     (0..6).map(chunk).chain([noise(seed, 1)]).collect()
 }
 
-/// The packings take turns. A delta's base is the chunk without its first hundred bytes, cut or padded to `base_size`.
-fn pack(chunk: &[u8], turn: usize, base_size: usize) -> (Packing, Vec<u8>) {
+/// The codecs take turns. A delta's bases are the chunk without its first hundred bytes, cut or padded to
+/// `base_size`, in two parts.
+fn pack(chunk: &[u8], turn: usize, base_size: usize) -> (Codec, Vec<u8>, Vec<Arc<PackedBase>>) {
     let encode = |bytes: &[u8], base: &[u8]| {
         zstd::bulk::Compressor::with_dictionary(3, base).unwrap().compress(bytes).unwrap()
     };
-    let size = |bytes: &[u8]| bytes.len() as u32;
-    let (packing, bytes) = match turn % 3 {
-        0 => {
-            let block = lz4::block::compress(chunk, None, false).unwrap();
-            (Packing::Lz4 { body_bytes: size(&block) }, block)
-        }
-        1 => {
-            let frame = encode(chunk, &[]);
-            (Packing::Zstd { body_bytes: size(&frame) }, frame)
-        }
-        _ => {
-            let mut base = chunk.get(100..).unwrap_or_default().to_vec();
-            base.resize(base_size, 7);
-            let (delta, base_body) = (encode(chunk, &base), encode(&base, &[]));
-            let packing = Packing::Delta {
-                body_bytes: size(&delta),
-                base_body_bytes: size(&base_body),
-                base_size: size(&base),
-            };
-            (packing, [delta, base_body].concat())
-        }
+    let smaller = |codec, body: Vec<u8>, plain: &[u8]| {
+        if body.len() < plain.len() { (codec, body) } else { (Codec::Raw, plain.to_vec()) }
     };
-    if bytes.len() < chunk.len() { (packing, bytes) } else { (Packing::Plain, chunk.to_vec()) }
+    let mut base = chunk.get(100..).unwrap_or_default().to_vec();
+    base.resize(base_size, 7);
+    let (codec, body) = match turn % 3 {
+        0 => smaller(Codec::Lz4, lz4::block::compress(chunk, None, false).unwrap(), chunk),
+        1 => smaller(Codec::Zstd, encode(chunk, &[]), chunk),
+        _ => smaller(Codec::Delta, encode(chunk, &base), chunk),
+    };
+    let bases = [&base[..3001], &base[3001..]].into_iter().filter(|_| codec == Codec::Delta).map(|base| {
+        let (codec, body) = smaller(Codec::Zstd, encode(base, &[]), base);
+        Arc::new(PackedBase { size: base.len() as u32, codec, body })
+    });
+    (codec, body, bases.collect())
 }
 
 pub(super) fn packed(
@@ -52,11 +45,18 @@ pub(super) fn packed(
 ) -> (DownloadBuffer, Vec<PackedChunk>) {
     let (mut buffer, mut end) = (engine.download_buffer(1 << 20).unwrap(), 0);
     let places = Vec::from_iter(chunks.iter().enumerate().map(|(index, chunk)| {
-        let (packing, bytes) = pack(chunk, turns(index), [cut::MAX_CHUNK_BYTES, 9000][index % 2]);
+        let (codec, bytes, bases) = pack(chunk, turns(index), [cut::MAX_CHUNK_BYTES, 9000][index % 2]);
         buffer[end..][..bytes.len()].copy_from_slice(&bytes);
         let offset = end as u32;
         end += chunk.len();
-        PackedChunk { id: ChunkId::of(chunk), offset, size: chunk.len() as u32, packing }
+        PackedChunk {
+            id: ChunkId::of(chunk),
+            offset,
+            size: chunk.len() as u32,
+            codec,
+            body_bytes: bytes.len() as u32,
+            bases,
+        }
     }));
     (buffer, places)
 }
@@ -88,12 +88,11 @@ fn small_deltas_of_large_bases_never_outgrow_a_lane() {
     let decodes = |count: usize| {
         let chunks = vec![b"a line of text\n".repeat(550); count];
         let (mut buffer, places) = packed(engine, &chunks, |_| 2);
-        assert!(places.iter().all(|place| matches!(place.packing, Packing::Delta { .. })));
+        assert!(places.iter().all(|place| place.codec == Codec::Delta));
         engine.decoding(1 << 20, 0).on_gpu(&mut buffer, places) && buffer.starts_with(&chunks.concat())
     };
     // Any two of these would fit a batch but for their bases.
-    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| assert!(decodes(56))))));
-    assert!(!decodes(64));
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| assert!(decodes(100))))));
 }
 
 #[test]
@@ -101,14 +100,16 @@ fn a_piece_gets_its_buffer_back_when_it_is_malformed_or_the_card_is_gone() {
     let engine = Bench::new(&settings(Mode::Gpu)).engine;
     let (mut buffer, places) = packed(&engine, &plain(1), |index| index);
     let decoding = engine.decoding(1 << 20, 0);
-    let repacked = |packing| vec![PackedChunk { packing, ..places[0] }];
+    let (first, base) =
+        (|| places[0].clone(), |size| Arc::new(PackedBase { size, codec: Codec::Raw, body: vec![1] }));
     for malformed in [
-        vec![places[1], places[0]],
-        vec![PackedChunk { offset: 1 << 20, ..places[0] }],
-        repacked(Packing::Lz4 { body_bytes: places[0].size + 1 }),
-        repacked(Packing::Zstd { body_bytes: 0 }),
-        repacked(Packing::Delta { body_bytes: 1, base_body_bytes: u32::MAX, base_size: 1 }),
-        repacked(Packing::Delta { body_bytes: 1, base_body_bytes: 1, base_size: u32::MAX }),
+        vec![places[1].clone(), first()],
+        vec![PackedChunk { offset: 1 << 20, ..first() }],
+        vec![PackedChunk { body_bytes: places[0].size + 1, ..first() }],
+        vec![PackedChunk { body_bytes: 0, ..first() }],
+        vec![PackedChunk { bases: vec![base(u32::MAX)], ..first() }],
+        vec![PackedChunk { bases: vec![base(2)], ..first() }],
+        vec![PackedChunk { bases: vec![base(1); 4], ..first() }],
     ] {
         assert!(!decoding.on_gpu(&mut buffer, malformed));
     }

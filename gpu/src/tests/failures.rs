@@ -122,6 +122,6 @@ fn a_card_that_the_cpu_contradicts_in_a_download_is_retired() {
 #[test]
 fn a_card_that_the_cpu_contradicts_in_a_repack_is_retired() {
     let (bench, chunk) = (with_wrong_ids(), noise(1, 9000));
-    assert_eq!(bench.engine.recoder().sketch(&[raw(&chunk)]), [Some(Sketch::of(&chunk))]);
+    assert_eq!(bench.engine.recoder().sketch(&[raw(&chunk)]), CpuRecoder::default().sketch(&[raw(&chunk)]));
     assert_eq!(*bench.log.retirements.lock(), [Retirement::Disagreement]);
 }

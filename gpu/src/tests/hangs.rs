@@ -2,8 +2,6 @@
 
 use std::{sync::atomic::AtomicBool, thread, time::Instant};
 
-use quern_proto::recode::{CpuRecoder, Order};
-
 use super::*;
 use crate::card::telemetry::Telemetry;
 
@@ -128,9 +126,9 @@ fn a_repack_outlasts_a_hang_and_so_does_one_that_waits_for_its_lane() {
     recoder.sketch(&[raw(&chunk)]);
     thread::scope(|scope| {
         let waiting = scope.spawn(|| bench.engine.recoder().sketch(&[raw(&chunk)]));
-        let frames = recoder.recode(&[raw(&chunk)], &[Order { chunk: 0, base: None }]);
-        assert_eq!(frames, [CpuRecoder::recode_alone(&raw(&chunk), None)]);
-        assert_eq!(waiting.join().unwrap(), [Some(Sketch::of(&chunk))]);
+        let frames = recoder.recode(&[raw(&chunk)], &[Order::whole(0)]);
+        assert_eq!(frames, [CpuRecoder::recode_alone(&raw(&chunk), &Order::whole(0))]);
+        assert_eq!(waiting.join().unwrap(), CpuRecoder::default().sketch(&[raw(&chunk)]));
     });
     assert_timed_out(&bench);
 }

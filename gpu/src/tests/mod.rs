@@ -5,6 +5,7 @@ mod downloads;
 mod failures;
 mod hangs;
 mod kernels;
+mod lenses;
 mod repack;
 mod uploads;
 mod waits;
@@ -21,7 +22,10 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use quern_proto::{ChunkId, Codec, Hint, ObjectId, Sketch, cut, recode::Whole};
+use quern_proto::{
+    ChunkId, Codec, Hint, ObjectId, Sketch, cut,
+    recode::{CpuRecoder, Order, Recoder, Whole},
+};
 
 use crate::{
     BatchReport, Body, Claims, Engine, Error, Mode, Observer, Path, Refused, Retirement, Settings,

@@ -1,9 +1,10 @@
 //! The sketch and zstd kernels, against the CPU path and libzstd.
 
-use quern_proto::recode::{CpuRecoder, Order, Recoder};
-
 use super::*;
-use crate::card::recode::{self, Recoded};
+use crate::card::{
+    recode::{self, Recoded},
+    sight,
+};
 
 /// A chunk as the store would keep it.
 #[derive(Clone)]
@@ -49,14 +50,13 @@ fn edited(seed: u64, chunk: &[u8]) -> Vec<u8> {
 /// decode the card's frames. Returns what each path would store.
 fn recode(card: &Card, pairs: &[(Kept, Option<Kept>)]) -> (usize, usize) {
     let page = Vec::from_iter(pairs.iter().map(|(chunk, _)| chunk.whole()));
-    let orders = pairs
-        .iter()
-        .enumerate()
-        .map(|(chunk, (_, base))| Order { chunk, base: base.as_ref().map(Kept::whole) });
+    let orders = pairs.iter().enumerate().map(|(chunk, (_, base))| Order {
+        bases: base.iter().map(Kept::whole).collect(),
+        ..Order::whole(chunk)
+    });
     let orders = Vec::from_iter(orders);
     let (mut lane, mut cpu) = (card.borrow_lane().unwrap(), CpuRecoder::default());
-    assert!(recode::holds_page(&card.layout, &page));
-    let (resident, sketches) = recode::sketch(&mut lane, &page, &()).unwrap();
+    let (resident, sketches) = sight::look(&mut lane, &page, &()).unwrap().unwrap();
     assert_eq!(sketches, cpu.sketch(&page));
 
     let recoded = recode::recode(&mut lane, &resident, &page, &orders, &()).unwrap();
@@ -66,7 +66,7 @@ fn recode(card: &Card, pairs: &[(Kept, Option<Kept>)]) -> (usize, usize) {
     {
         sizes.1 += rival.map_or(chunk.len(), |frame| frame.len());
         sizes.0 += match recoded {
-            Recoded::Frame(frame) => {
+            Recoded::Body(frame) => {
                 let mut decoded = vec![0; chunk.len()];
                 Codec::Delta
                     .decode(&frame, base.as_ref().map_or(&[], |base| &base.chunk), &mut decoded)
@@ -172,7 +172,7 @@ fn damaged_bodies_and_bases_get_the_same_verdicts_as_on_the_cpu() {
     let page = Vec::from_iter(kept.iter().map(Kept::whole));
     let expected = CpuRecoder::default().sketch(&page);
     assert!(expected.contains(&None) && expected.iter().any(Option::is_some));
-    let on_card = recode::sketch(&mut card().borrow_lane().unwrap(), &page, &()).unwrap().1;
+    let on_card = sight::look(&mut card().borrow_lane().unwrap(), &page, &()).unwrap().unwrap().1;
     assert!(
         on_card.iter().zip(&expected).all(|(on_card, expected)| on_card.is_none() || on_card == expected)
     );
@@ -181,7 +181,8 @@ fn damaged_bodies_and_bases_get_the_same_verdicts_as_on_the_cpu() {
     let (mut recoder, sound) = (bench.engine.recoder(), Kept::new(Codec::Lz4, text));
     assert_eq!(recoder.sketch(&page), expected);
     recoder.sketch(&[sound.whole()]);
-    let orders = Vec::from_iter(page[..60].iter().map(|&base| Order { chunk: 0, base: Some(base) }));
+    let orders =
+        Vec::from_iter(page[..60].iter().map(|&base| Order { bases: vec![base], ..Order::whole(0) }));
     let frames = recoder.recode(&[sound.whole()], &orders);
     assert!(frames.iter().map(Option::is_some).eq(expected[..60].iter().map(Option::is_some)));
     assert_eq!(*bench.log.retirements.lock(), []);
@@ -189,10 +190,8 @@ fn damaged_bodies_and_bases_get_the_same_verdicts_as_on_the_cpu() {
 
 #[test]
 fn a_card_that_is_wrong_is_retired_and_the_cpu_redoes_the_page() {
-    // A sketch; `Frame::start` of the card's own copy of a frame; and the copy that the host got.
-    for (wrong_kernel, argument) in
-        [(Kernel::SKETCH_CHUNKS, 3), (Kernel::WRITE_FRAMES, 2), (Kernel::WRITE_FRAMES, 4)]
-    {
+    // A sketch, and a frame.
+    for (wrong_kernel, argument) in [(Kernel::SKETCH_CHUNKS, 3), (Kernel::WRITE_FRAMES, 3)] {
         let tamper = move |kernel: Kernel, arguments: [u64; 5]| {
             if kernel == wrong_kernel {
                 shim::flip(arguments[argument], 1);
@@ -201,9 +200,9 @@ fn a_card_that_is_wrong_is_retired_and_the_cpu_redoes_the_page() {
         let bench = Bench::with(&settings(Mode::Gpu), &tampered(tamper));
         let kept = Kept::new(Codec::Lz4, &compressible(1, 20_000));
         let mut recoder = bench.engine.recoder();
-        assert_eq!(recoder.sketch(&[kept.whole()]), [Some(Sketch::of(&kept.chunk))]);
-        let frames = recoder.recode(&[kept.whole()], &[Order { chunk: 0, base: None }]);
-        assert_eq!(frames, [CpuRecoder::recode_alone(&kept.whole(), None)]);
+        assert_eq!(recoder.sketch(&[kept.whole()])[0].as_ref().unwrap().sketch, Sketch::of(&kept.chunk));
+        let frames = recoder.recode(&[kept.whole()], &[Order::whole(0)]);
+        assert_eq!(frames, [CpuRecoder::recode_alone(&kept.whole(), &Order::whole(0))]);
         assert_eq!(*bench.log.retirements.lock(), [Retirement::Disagreement]);
     }
 }

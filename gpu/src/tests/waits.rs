@@ -70,7 +70,7 @@ fn writers_that_wait_for_room_hold_up_no_download_scrub_or_repack() {
 
             let chunk = compressible(1, 20_000);
             assert_eq!(scrub_sound_and_damaged(engine), [true, false]);
-            assert_eq!(engine.recoder().sketch(&[raw(&chunk)]), [Some(Sketch::of(&chunk))]);
+            assert_eq!(engine.recoder().sketch(&[raw(&chunk)]), CpuRecoder::default().sketch(&[raw(&chunk)]));
             if mode == Mode::Gpu {
                 let (mut buffer, places) = downloads::packed(engine, &[chunk], |_| 0);
                 assert!(engine.decoding(1 << 20, 0).on_gpu(&mut buffer, places));

@@ -11,7 +11,7 @@ pub struct Body<'a> {
     /// The chunk's size once decoded.
     pub size: u32,
     pub payload: &'a [u8],
-    /// The base chunk's bytes for a delta, and empty otherwise.
+    /// The bytes of its bases, end to end.
     pub base: &'a [u8],
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
-use quern_proto::{ChunkId, Codec, PackedChunk, Packing};
+use quern_proto::{ChunkId, PackedChunk};
 
 use super::body::Body;
 use crate::memory::download::DownloadBuffer;
@@ -34,19 +34,14 @@ impl Parcel {
 
     /// The id of what one of its chunks decodes to, if the buffer holds the bodies.
     pub fn digest_on_cpu(&self, chunk: &PackedChunk) -> Option<ChunkId> {
-        let (packed, mut base) = (&self.buffer[chunk.place()], Vec::new());
-        let (codec, body_bytes) = match chunk.packing {
-            Packing::Plain => (Codec::Raw, chunk.size),
-            Packing::Lz4 { body_bytes } => (Codec::Lz4, body_bytes),
-            Packing::Zstd { body_bytes } => (Codec::Zstd, body_bytes),
-            Packing::Delta { body_bytes, base_body_bytes, base_size } => {
-                base.resize(base_size as usize, 0);
-                let base_body = &packed[body_bytes as usize..][..base_body_bytes as usize];
-                Codec::Zstd.decode(base_body, &[], &mut base).ok()?;
-                (Codec::Delta, body_bytes)
-            }
-        };
-        Body { codec, size: chunk.size, payload: &packed[..body_bytes as usize], base: &base }.digest_on_cpu()
+        let mut bases = Vec::new();
+        for base in &chunk.bases {
+            let start = bases.len();
+            bases.resize(start + base.size as usize, 0);
+            base.codec.decode(&base.body, &[], &mut bases[start..]).ok()?;
+        }
+        Body { codec: chunk.codec, size: chunk.size, payload: &self.buffer[chunk.body()], base: &bases }
+            .digest_on_cpu()
     }
 }
 

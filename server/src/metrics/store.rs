@@ -56,6 +56,12 @@ pub fn record(snapshot: &Registry, store: &Store) -> prometheus::Result<()> {
     ] {
         gauge(Opts::new("quern_saved_bytes", "Space that each method saves").const_label("by", by), value)?;
     }
+    for (lens, value) in
+        [("deflate", stats.saved_by_deflate_lens_bytes), ("floats", stats.saved_by_float_lens_bytes)]
+    {
+        let help = "The part of the space saved by compression and deltas that each lens saves";
+        gauge(Opts::new("quern_lens_saved_bytes", help).const_label("lens", lens), value)?;
+    }
     for (name, help, before, after) in [
         (
             "quern_deduplication_ratio",

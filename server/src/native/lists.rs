@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use quern_proto::{
     ObjectId,
     limits::MAX_PAGE_ITEMS,
-    wire::{BucketItem, HoldItem, ManifestPage, NameItem, ObjectItem, Page, PinItem},
+    wire::{BASES_HEADER, BucketItem, HoldItem, ListedChunk, NameItem, ObjectItem, Page, PinItem},
 };
 use quern_service::{Caller, Listed, known, shared_kind, stored_kind};
 use quern_store::{Hold, HoldKey, HoldKind};
@@ -221,11 +221,20 @@ fn text_of(key: &HoldKey) -> String {
     if key.kind == HoldKind::Id { hex::encode(&key.key) } else { String::from_utf8_lossy(&key.key).into() }
 }
 
+/// An object's chunks, in order.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub struct ManifestPage {
+    chunks: Vec<ListedChunk>,
+    /// The cursor of the next page, unless this is the last.
+    next: Option<String>,
+}
+
 pub async fn manifest(
     State(app): State<App>,
     caller: Caller,
     path: Path,
     Query(query): Query<ListQuery>,
+    headers: http::HeaderMap,
 ) -> Result<Json<ManifestPage>, Problem> {
     let (bucket, id) =
         (app.buckets.read(&caller, path.bucket()?)?, path.get("id").unwrap_or_default().parse()?);
@@ -233,7 +242,14 @@ pub async fn manifest(
         return Err(invalid_query("prefix: a manifest takes only limit and cursor"));
     }
     let offset = u64::from_be_bytes(query.first_fixed_key()?);
-    let chunks = bucket.manifest(id, offset, query.items_to_fetch()).await?;
-    let Page { items, next } = query.page(chunks, |chunk| chunk.offset.to_be_bytes().into());
+    let chunks = bucket
+        .manifest(
+            id,
+            offset,
+            query.items_to_fetch(),
+            headers.contains_key(BASES_HEADER) && caller.may_read_all(),
+        )
+        .await?;
+    let Page { items, next } = query.page(chunks, |listed| listed.chunk.offset.to_be_bytes().into());
     Ok(Json(ManifestPage { chunks: items, next }))
 }

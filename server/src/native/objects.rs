@@ -129,10 +129,11 @@ async fn send_as_stored(
     let headers = response.headers_mut();
     let id = headers.get(ETAG).and_then(|tag| tag.to_str().ok()?.trim_matches('"').parse().ok());
     let Some((id, ContentLength(size))) = id.zip(headers.typed_get()) else { return Ok(None) };
-    let chunks = match patch::ranges(bucket, id, iter::once(0..size).collect(), true).await {
-        Err(Error::NoObject(_)) => return Ok(None),
-        chunks => chunks?,
-    };
+    let chunks =
+        match patch::ranges(bucket, id, iter::once(0..size).collect(), patch::Stored::WholeChunks).await {
+            Err(Error::NoObject(_)) => return Ok(None),
+            chunks => chunks?,
+        };
     headers.remove(CONTENT_LENGTH);
     headers.insert(SIZE_HEADER, size.into());
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));

@@ -66,6 +66,9 @@ pub struct RangesQuery {
     /// The patch may have chunks as they are stored, which the client must check.
     #[serde(default)]
     stored: bool,
+    /// It may have any body, if the caller may read every bucket. The manifest names the bases of each.
+    #[serde(default)]
+    deltas: bool,
 }
 
 pub async fn ranges(
@@ -83,6 +86,11 @@ pub async fn ranges(
         return Err(Problem::bad_request("invalid_request", detail));
     }
     let ranges = ranges.into_iter().map(|(offset, size)| offset..offset.saturating_add(size)).collect();
-    let literals = patch::ranges(&bucket, id, ranges, query.stored).await?;
+    let stored = match query {
+        RangesQuery { deltas: true, .. } if caller.may_read_all() => patch::Stored::Deltas,
+        RangesQuery { stored: true, .. } => patch::Stored::WholeChunks,
+        _ => patch::Stored::Nothing,
+    };
+    let literals = patch::ranges(&bucket, id, ranges, stored).await?;
     Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(literals)))
 }

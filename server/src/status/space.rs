@@ -18,6 +18,10 @@ pub fn section(store: &Store) -> Markup {
         ("compression", "Saved by compression", breakdown.saved_by_compression_bytes),
         ("deduplication", "Saved by deduplication", breakdown.saved_by_deduplication_bytes),
     ];
+    let lenses = [
+        ("Of that, inside gzip and zip", stats.saved_by_deflate_lens_bytes),
+        ("Of that, in model weights", stats.saved_by_float_lens_bytes),
+    ];
     let whole_bytes = stats.logical_bytes;
     let reduction = share(whole_bytes, breakdown.in_use_bytes);
     html! {
@@ -38,6 +42,9 @@ pub fn section(store: &Store) -> Markup {
                     tr {
                         th { (key(class, name)) } td { (size(bytes)) } td { (percent(share(bytes, whole_bytes))) }
                     }
+                }
+                @for (name, bytes) in lenses.into_iter().filter(|&(_, bytes)| bytes > 0) {
+                    tr.quiet { th { (name) } td { (size(bytes)) } td { (percent(share(bytes, whole_bytes))) } }
                 }
                 tr.quiet { th { "Awaiting collection" } td { (size(breakdown.awaiting_collection_bytes)) } td {} }
             }

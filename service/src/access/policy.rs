@@ -198,6 +198,11 @@ impl Caller {
         self.policy.public_buckets.contains(bucket) || self.has(|token| lists(&token.read, bucket))
     }
 
+    /// Also those that are yet to be made, or are gone.
+    pub fn may_read_all(&self) -> bool {
+        self.has(|token| token.read.iter().any(|scope| scope.as_str() == "*"))
+    }
+
     pub(crate) fn read(&self, bucket: &BucketName) -> Result<(), Denied> {
         if self.may_read(bucket) { Ok(()) } else { Err(self.lacks(format!("read on the bucket {bucket}"))) }
     }

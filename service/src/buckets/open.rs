@@ -9,7 +9,7 @@ use std::{
 
 use quern_proto::{
     BucketName, ObjectId,
-    wire::{ManifestChunk, ObjectItem},
+    wire::{ListedChunk, ObjectItem},
 };
 use quern_store::{Bucket, Hold, HoldKey, HoldKind, Precondition, Reader};
 
@@ -150,11 +150,21 @@ impl Readable {
     }
 
     /// Up to `limit` of an object's chunks, from the one that contains `offset`.
-    pub async fn manifest(&self, id: ObjectId, offset: u64, limit: usize) -> Result<Vec<ManifestChunk>> {
+    pub async fn manifest(
+        &self,
+        id: ObjectId,
+        offset: u64,
+        limit: usize,
+        with_bases: bool,
+    ) -> Result<Vec<ListedChunk>> {
         self.kind.bring(&HoldKey::id(id)).await?;
         let read = move |local: &Local| {
             let (_, reader) = local.open(Locator::Id(id))?;
-            Ok(if offset < reader.size() { reader.manifest(offset, limit)? } else { Vec::new() })
+            Ok(if offset < reader.size() {
+                reader.list_chunks(offset, limit, with_bases)?
+            } else {
+                Vec::new()
+            })
         };
         self.local().blocking(read).await
     }

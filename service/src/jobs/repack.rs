@@ -1,4 +1,4 @@
-//! Repack: runs the store's rounds on the engine, starts when the node is idle, and gives way to uploads.
+//! Repack: runs the store's rounds on the engine, starts by itself, and takes only what uploads leave.
 
 use std::{
     thread,
@@ -10,31 +10,40 @@ use parking_lot::Mutex;
 use quern_proto::wire::{JobProgress, RepackReport};
 use quern_store::{RepackCrew, Repacked};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::workshop::Workshop;
 
 /// A round's work is durable only at its end, and its bases are pinned until then.
 const ROUND: Duration = Duration::from_secs(5);
 /// The node counts as busy for this long after a commit.
 const CALM: Duration = Duration::from_millis(250);
-/// Endless uploads slow a repack to one small page in this time, but never stop it.
+/// Beside uploads, the cores that are spare are counted anew this often.
+const BUSY_ROUND: Duration = Duration::from_secs(1);
+/// Without a pause in the uploads, a repack starts after so many times `repack.idle`.
+const PATIENCE: u32 = 5;
+/// Uploads that leave no core slow a repack to one small page in this time, but never stop it.
 const MAX_YIELD: Duration = Duration::from_secs(1);
 const SMALL_PAGE_BYTES: usize = 1 << 20;
-const NAP: Duration = Duration::from_millis(10);
+const LOAD_SAMPLE: Duration = Duration::from_millis(100);
 /// Reclaiming reads every slot's row, so a long run does it only this often.
 const RECLAIM_EVERY: Duration = Duration::from_secs(120);
 
-/// Calls `start` whenever there are unseen chunks and nothing has been written for `idle`.
+/// Calls `start` whenever there are unseen chunks and nothing has been written for `idle`, or they have
+/// waited too long for that.
 pub async fn when_idle(workshop: &Workshop, idle: Duration, start: impl Fn()) {
     // A run that fails is not tried again until something has changed. The count of chunks alone
     // would not tell: an upload may bring just as many as the last run saw.
-    let mut tried = None;
+    let (mut tried, mut waits) = (None, 0);
     loop {
         let commits = workshop.store.commits();
         tokio::time::sleep(idle).await;
         let is_idle = workshop.store.commits() == commits && !workshop.pipeline.engine().is_busy();
         let pending_chunks = workshop.store.stats().repack_pending_chunks;
         let state = (commits, pending_chunks);
-        if is_idle && pending_chunks > 0 && tried.replace(state) != Some(state) {
+        waits = if pending_chunks > 0 { PATIENCE.min(waits + 1) } else { 0 };
+        if (is_idle || waits == PATIENCE) && pending_chunks > 0 && tried.replace(state) != Some(state) {
+            waits = 0;
             start();
         }
     }
@@ -89,16 +98,23 @@ impl<'a> Repack<'a> {
 
     fn round(&self, before: JobProgress) -> anyhow::Result<quern_store::RepackRound> {
         let (engine, stopping) = (self.workshop.pipeline.engine(), &self.workshop.stopping);
-        let yield_until = Instant::now() + MAX_YIELD;
-        while self.is_busy() && Instant::now() < yield_until && !stopping.is_cancelled() {
-            thread::sleep(NAP);
+        let (mut threads, mut page_bytes) = engine.repack_pace();
+        let (yield_until, mut is_beside_uploads) = (Instant::now() + MAX_YIELD, false);
+        while !stopping.is_cancelled() && self.is_busy() && !is_beside_uploads {
+            // Half of them, since uploads come in bursts and a repack also takes the disk's time.
+            let spare = (spare_cores() / 2.0).round() as usize;
+            is_beside_uploads = spare > 0 || Instant::now() >= yield_until;
+            if is_beside_uploads {
+                (threads, page_bytes) =
+                    if spare > 0 { (threads.min(spare), page_bytes) } else { (0, SMALL_PAGE_BYTES) };
+            }
         }
         ensure!(!stopping.is_cancelled(), "the daemon is stopping, and the next repack goes on from here");
-        let (threads, page_bytes) = if self.is_busy() { (1, SMALL_PAGE_BYTES) } else { engine.repack_pace() };
-        let round_end = Instant::now() + ROUND;
+        let round_end = Instant::now() + if is_beside_uploads { BUSY_ROUND } else { ROUND };
         let goes_on = |dealt: u64| {
             (self.progress)(JobProgress { done: (before.done + dealt).min(before.total), ..before });
-            !self.is_busy() && !stopping.is_cancelled() && Instant::now() < round_end
+            let has_room = if is_beside_uploads { threads > 0 } else { !self.is_busy() };
+            has_room && !stopping.is_cancelled() && Instant::now() < round_end
         };
         let crew = RepackCrew { threads, page_bytes, recoder: &|| engine.recoder(), goes_on: &goes_on };
         Ok(self.workshop.store.repack_round(&crew)?)
@@ -112,4 +128,13 @@ impl<'a> Repack<'a> {
         }
         now < traffic.1
     }
+}
+
+/// Those of the daemon's cores that it leaves unused over the next moment, in which no round runs.
+fn spare_cores() -> f64 {
+    let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+    let (started, before) = (Instant::now(), used());
+    thread::sleep(LOAD_SAMPLE);
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    cores as f64 - used().saturating_sub(before).div_duration_f64(started.elapsed())
 }

@@ -48,6 +48,8 @@ pub enum Recipient {
     PatchClient,
     /// One that also takes chunks as they are stored, and checks them itself.
     ChunkClient,
+    /// One that takes deltas too, and has their bases.
+    DeltaClient,
     /// The daemon itself, to make another object of them.
     Upload,
 }
@@ -169,7 +171,7 @@ impl Download {
             let (start, end) = (align(&reader, &range, planned.start)?, align(&reader, &range, planned.end)?);
             let length = (end - start) as usize;
             let read = match (piece, recipient) {
-                (piece, Recipient::PatchClient | Recipient::ChunkClient) => {
+                (piece, Recipient::PatchClient | Recipient::ChunkClient | Recipient::DeltaClient) => {
                     let patch = as_patch(&reader, start, length, recipient)?;
                     match piece {
                         Some(piece) => Read::Pooled(piece.hold_patch(&engine, &patch, length)?.park()),
@@ -234,8 +236,8 @@ fn plain(reader: &Reader, start: u64, length: usize) -> Result<Vec<u8>> {
 fn as_patch(reader: &Reader, start: u64, length: usize, recipient: Recipient) -> Result<Vec<u8>> {
     let mut patch = Vec::with_capacity(length + length / 64);
     match recipient {
-        Recipient::ChunkClient => reader.read_as_patch(start, length, &mut patch)?,
-        _ => write_literal(&plain(reader, start, length)?, &mut patch),
+        Recipient::PatchClient => write_literal(&plain(reader, start, length)?, &mut patch),
+        _ => reader.read_as_patch(start, length, recipient == Recipient::DeltaClient, &mut patch)?,
     }
     Ok(patch)
 }

@@ -1,8 +1,8 @@
 //! Reads bodies wherever they lie, while the collector may be moving them.
 
-use std::{fs::File, sync::Arc};
+use std::{collections::VecDeque, fs::File, sync::Arc};
 
-use quern_proto::{ChunkId, cut::MAX_CHUNK_BYTES};
+use quern_proto::{ChunkId, cut::MAX_CHUNK_BYTES, lens::MAX_BASES};
 
 use crate::{
     db::{
@@ -20,11 +20,13 @@ pub struct BodyReader<'a> {
     /// The file that was read last, in which the next body mostly lies too.
     file: Option<(FileNumber, Arc<File>)>,
     buffer: Vec<u8>,
+    /// Neighbours share their bases.
+    last_bases: VecDeque<(Slot, Vec<u8>)>,
 }
 
 impl<'a> BodyReader<'a> {
     pub fn new(db: &'a Db) -> Self {
-        Self { db, file: None, buffer: Vec::new() }
+        Self { db, file: None, buffer: Vec::new(), last_bases: VecDeque::new() }
     }
 
     /// Lends the body that `row` points to, as it is stored.
@@ -35,6 +37,12 @@ impl<'a> BodyReader<'a> {
         let consumed = self.read_into(row, body).map(|()| consume(body));
         self.buffer = buffer;
         consumed
+    }
+
+    pub fn read_owned(&mut self, row: &SlotRow) -> Result<Vec<u8>> {
+        let body_bytes = Some(row.body_bytes as usize).filter(|&bytes| bytes <= MAX_BODY_BYTES);
+        let mut body = vec![0; body_bytes.ok_or_else(|| missing(row))?];
+        self.read_into(row, &mut body).map(|()| body)
     }
 
     /// The same, into memory of the body's size.
@@ -68,7 +76,7 @@ impl<'a> BodyReader<'a> {
         copied.flatten().ok_or_else(|| missing(row))
     }
 
-    /// Lends the body and, for a delta, its base's bytes, which the delta's own id vouches for.
+    /// Lends the body and, for a delta, its bases' bytes, which the delta's own id vouches for.
     /// `row` is brought up to date if the body has moved, so after [`Error::Damaged`] it says
     /// where the damage is.
     pub fn fetch(
@@ -79,8 +87,9 @@ impl<'a> BodyReader<'a> {
     ) -> Result<()> {
         loop {
             let outcome =
-                self.base_of(row).and_then(|base| self.read(row, |body| consume(row, body, &base))?);
+                self.bases_of(row).and_then(|base| self.read(row, |body| consume(row, body, &base))?);
             let Err(Error::Damaged(_)) = outcome else { return outcome };
+            self.last_bases.clear();
             match self.db.slot(slot)? {
                 Some(present) if present != *row => *row = present,
                 _ => return outcome,
@@ -93,10 +102,24 @@ impl<'a> BodyReader<'a> {
         self.fetch(slot, row, |row, body, base| decode(row, body, base, chunk))
     }
 
-    fn base_of(&mut self, delta: &SlotRow) -> Result<Vec<u8>> {
-        let Some(slot) = delta.base else { return Ok(Vec::new()) };
-        let is_sound = |row: &SlotRow| row.base.is_none() && row.size as usize <= MAX_CHUNK_BYTES;
-        let missing = || Error::Damaged(format!("the base of chunk {} is missing or damaged", delta.id));
+    fn bases_of(&mut self, delta: &SlotRow) -> Result<Vec<u8>> {
+        let mut joined = Vec::with_capacity(delta.bases.len() * MAX_CHUNK_BYTES);
+        for &slot in delta.bases.iter() {
+            let found = self.last_bases.iter().position(|(kept, _)| *kept == slot);
+            let base = match found.and_then(|index| self.last_bases.remove(index)) {
+                Some((_, base)) => base,
+                None => self.base(delta, slot)?,
+            };
+            joined.extend_from_slice(&base);
+            self.last_bases.truncate(MAX_BASES);
+            self.last_bases.push_front((slot, base));
+        }
+        Ok(joined)
+    }
+
+    fn base(&mut self, delta: &SlotRow, slot: Slot) -> Result<Vec<u8>> {
+        let is_sound = |row: &SlotRow| row.is_whole() && row.size as usize <= MAX_CHUNK_BYTES;
+        let missing = || Error::Damaged(format!("a base of chunk {} is missing or damaged", delta.id));
         let mut row = self.db.slot(slot)?.filter(is_sound).ok_or_else(missing)?;
         let mut base = vec![0; row.size as usize];
         self.fetch(slot, &mut row, |row, body, _| {

@@ -18,6 +18,11 @@ pub fn slot(slot: Slot) -> [u8; 8] {
     slot.0.to_be_bytes()
 }
 
+/// In the sketches table, whose other keys have eight bytes.
+pub fn viewpoint(of: Slot) -> Vec<u8> {
+    after(&slot(of))
+}
+
 pub fn page(manifest: u64, end_offset: u64) -> [u8; 16] {
     (u128::from(manifest) << 64 | u128::from(end_offset)).to_be_bytes()
 }

@@ -3,10 +3,10 @@
 
 use std::{
     fmt,
-    ops::{Range, RangeInclusive},
+    ops::{Deref, Range, RangeInclusive},
 };
 
-use quern_proto::{ChunkId, Codec, ObjectId, wire::BucketMode};
+use quern_proto::{ChunkId, Codec, ObjectId, lens::MAX_BASES, wire::BucketMode};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 use crate::types::{Error, Hold, Metadata, Result, Time};
@@ -87,33 +87,133 @@ impl Location {
     }
 }
 
+/// The chunks that a delta is made against, in the order of its prefix.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Bases {
+    slots: [Slot; MAX_BASES],
+    count: u8,
+}
+
+impl Deref for Bases {
+    type Target = [Slot];
+
+    fn deref(&self) -> &[Slot] {
+        &self.slots[..self.count.into()]
+    }
+}
+
+impl FromIterator<Slot> for Bases {
+    /// Takes as many as there is room for.
+    fn from_iter<Slots: IntoIterator<Item = Slot>>(slots: Slots) -> Self {
+        let mut bases = Self::default();
+        for (place, slot) in bases.slots.iter_mut().zip(slots) {
+            *place = slot;
+            bases.count += 1;
+        }
+        bases
+    }
+}
+
+/// Which repack has seen a body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Seen {
+    Never,
+    /// One of format 1, which had no lenses and one base.
+    WithoutLenses,
+    WithLenses,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredSlot", into = "StoredSlot")]
 pub struct SlotRow {
     pub id: ChunkId,
     pub size: u32,
     pub body_bytes: u32,
     pub codec: Codec,
     pub position: Position,
-    /// The chunk that a delta is made against.
-    pub base: Option<Slot>,
+    pub bases: Bases,
     /// Set before the first delta against this chunk is written. Such a chunk never becomes a delta.
     pub is_base: bool,
-    /// A repack has seen this body. A delta has always been seen.
-    pub is_repacked: bool,
+    pub seen: Seen,
     /// How much smaller a delta is than the body that it replaced.
     pub saved_bytes: u32,
-    /// A row of format 1 ends before this.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "unless_ended")]
     pub offset: Option<u64>,
-}
-
-fn unless_ended<'de, Rest: Deserializer<'de>>(rest: Rest) -> std::result::Result<Option<u64>, Rest::Error> {
-    Ok(Option::deserialize(rest).unwrap_or(None))
 }
 
 impl SlotRow {
     pub fn moved_to(self, Location { position, offset }: Location) -> Self {
         Self { position, offset, ..self }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.bases.is_empty()
+    }
+
+    pub fn awaits_repack(&self) -> bool {
+        self.seen != Seen::WithLenses && self.is_whole()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSlot {
+    id: ChunkId,
+    size: u32,
+    body_bytes: u32,
+    codec: Codec,
+    position: Position,
+    base: Option<Slot>,
+    is_base: bool,
+    seen: Seen,
+    saved_bytes: u32,
+    #[serde(skip_serializing_if = "Tail::is_none", deserialize_with = "unless_ended")]
+    tail: Tail,
+}
+
+/// A row of format 1 ends before this.
+#[derive(Default, Serialize, Deserialize)]
+enum Tail {
+    #[default]
+    None,
+    Offset(u64),
+    MoreBases(Option<u64>, Slot, Option<Slot>),
+}
+
+impl Tail {
+    fn is_none(&self) -> bool {
+        matches!(self, Self::None)
+    }
+}
+
+fn unless_ended<'de, Rest: Deserializer<'de>, Field: Deserialize<'de> + Default>(
+    rest: Rest,
+) -> std::result::Result<Field, Rest::Error> {
+    Ok(Field::deserialize(rest).unwrap_or_default())
+}
+
+impl From<StoredSlot> for SlotRow {
+    fn from(row: StoredSlot) -> Self {
+        let StoredSlot { id, size, body_bytes, codec, position, base, is_base, seen, saved_bytes, tail } =
+            row;
+        let (offset, second, third) = match tail {
+            Tail::None => (None, None, None),
+            Tail::Offset(offset) => (Some(offset), None, None),
+            Tail::MoreBases(offset, second, third) => (offset, Some(second), third),
+        };
+        let bases = [base, second, third].into_iter().flatten().collect();
+        Self { id, size, body_bytes, codec, position, bases, is_base, seen, saved_bytes, offset }
+    }
+}
+
+impl From<SlotRow> for StoredSlot {
+    fn from(row: SlotRow) -> Self {
+        let SlotRow { id, size, body_bytes, codec, position, bases, is_base, seen, saved_bytes, offset } =
+            row;
+        let tail = match bases.get(1) {
+            Some(&second) => Tail::MoreBases(offset, second, bases.get(2).copied()),
+            None => offset.map_or(Tail::None, Tail::Offset),
+        };
+        let base = bases.first().copied();
+        Self { id, size, body_bytes, codec, position, base, is_base, seen, saved_bytes, tail }
     }
 }
 
@@ -194,9 +294,19 @@ pub struct Totals {
     pub pending_chunks: u64,
     pub delta_chunks: u64,
     pub delta_saved_bytes: u64,
+    /// How much smaller than its chunks the bodies of each lens are. A row of format 1 ends before this.
+    pub lens_saved_bytes: [u64; 2],
 }
 
 impl Totals {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        decode(bytes).or_else(|_| {
+            // No repack with lenses has run, so every whole chunk awaits one.
+            let earlier: Self = decode(&[bytes, &[0, 0]].concat())?;
+            Ok(Self { pending_chunks: earlier.chunks.saturating_sub(earlier.delta_chunks), ..earlier })
+        })
+    }
+
     /// What is left without the chunks in `part`.
     pub fn without_chunks(self, part: &Self) -> Self {
         Self {
@@ -206,6 +316,8 @@ impl Totals {
             pending_chunks: self.pending_chunks.saturating_sub(part.pending_chunks),
             delta_chunks: self.delta_chunks.saturating_sub(part.delta_chunks),
             delta_saved_bytes: self.delta_saved_bytes.saturating_sub(part.delta_saved_bytes),
+            lens_saved_bytes: [0, 1]
+                .map(|lens| self.lens_saved_bytes[lens].saturating_sub(part.lens_saved_bytes[lens])),
             ..self
         }
     }
@@ -214,9 +326,12 @@ impl Totals {
         self.chunks += 1;
         self.unique_bytes += u64::from(row.size);
         self.stored_bytes += u64::from(row.body_bytes);
-        self.pending_chunks += u64::from(!row.is_repacked);
-        self.delta_chunks += u64::from(row.base.is_some());
+        self.pending_chunks += u64::from(row.awaits_repack());
+        self.delta_chunks += u64::from(!row.is_whole());
         self.delta_saved_bytes += u64::from(row.saved_bytes);
+        if let Some(lens) = Codec::LENSES.iter().position(|&lens| lens == row.codec) {
+            self.lens_saved_bytes[lens] += u64::from(row.size.saturating_sub(row.body_bytes));
+        }
     }
 
     pub fn remove_chunk(&mut self, row: &SlotRow) {

@@ -36,7 +36,7 @@ pub struct Tally {
 
 impl Books {
     pub(super) fn load(&self, db: &Db) -> Result<()> {
-        let totals = db.get(Table::Meta, keys::TOTALS)?.unwrap_or_default();
+        let totals = db.lend(Table::Meta, keys::TOTALS, Totals::decode)?.transpose()?.unwrap_or_default();
         let (buckets, damage) = (load_buckets(db)?, Damage::load(db)?);
         *self.tally.write() = Tally { totals, buckets };
         *self.damage.write() = damage;

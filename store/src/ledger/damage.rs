@@ -41,7 +41,7 @@ pub struct Damage {
     unaffected: HashSet<ObjectId>,
 }
 
-/// What is known of a stored chunk without reading its body. A delta shares its base's troubles.
+/// What is known of a stored chunk without reading its body. A delta shares its bases' troubles.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Repute {
     Good,
@@ -104,8 +104,9 @@ impl Damage {
         }
         let row_of = |slot| db.slot(slot).ok().flatten();
         let row = row.or_else(|| row_of(slot));
-        let mut rows = row.into_iter().chain(row.and_then(|row| row_of(row.base?)));
-        if [slot].into_iter().chain(row.and_then(|row| row.base)).any(|slot| self.has(Mark::Slot(slot))) {
+        let bases = row.map(|row| row.bases).unwrap_or_default();
+        let mut rows = row.into_iter().chain(bases.iter().filter_map(|&base| row_of(base)));
+        if bases.iter().chain([&slot]).any(|&slot| self.has(Mark::Slot(slot))) {
             Repute::Damaged
         } else if rows.any(|row| self.files.contains(&row.position.file())) {
             Repute::Doubtful
@@ -115,9 +116,10 @@ impl Damage {
     }
 }
 
-/// The file of the slot's body and then that of its base, as far as their rows can be read.
+/// The file of the slot's body and then those of its bases, as far as their rows can be read.
 pub fn files_needed_by(db: &Db, slot: Slot) -> impl Iterator<Item = FileNumber> {
     let row = |slot| db.slot(slot).ok().flatten();
     let own = row(slot);
-    own.into_iter().chain(own.and_then(|own| row(own.base?))).map(|row| row.position.file())
+    let bases = Vec::from_iter(own.iter().flat_map(|own| own.bases.iter()).filter_map(|&base| row(base)));
+    own.into_iter().chain(bases).map(|row| row.position.file())
 }

@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use quern_proto::ObjectId;
 
-use crate::db::rows::{FileNumber, Manifest, Slot, SlotRow};
+use crate::db::rows::{Bases, FileNumber, Manifest, Slot, SlotRow};
 
 /// If the collector falls this far behind, it must count everything anew.
 const MAX_EVENTS: usize = 1 << 20;
@@ -28,12 +28,12 @@ pub struct Occupant {
     pub slot: Slot,
     pub file: FileNumber,
     pub body_bytes: u32,
-    pub base: Option<Slot>,
+    pub bases: Bases,
 }
 
 impl Occupant {
     pub fn new(slot: Slot, row: &SlotRow) -> Self {
-        Self { slot, file: row.position.file(), body_bytes: row.body_bytes, base: row.base }
+        Self { slot, file: row.position.file(), body_bytes: row.body_bytes, bases: row.bases }
     }
 }
 

@@ -145,7 +145,7 @@ impl<'a> Txn<'a> {
         self.put(Table::Slots, keys::slot(slot), new);
         self.totals.remove_chunk(old);
         self.totals.add_chunk(new);
-        if !new.is_repacked {
+        if new.awaits_repack() {
             self.books.frontier.lower_to(slot);
         }
         if old.position != new.position {

@@ -4,6 +4,7 @@ pub mod chunks;
 pub mod lists;
 mod packed;
 mod reader;
+mod rebuilt;
 mod recency;
 mod slots;
 

@@ -1,68 +1,62 @@
 //! Reading bodies as they are stored, for a caller that decodes and checks them elsewhere.
 
-use quern_proto::{Codec, PackedChunk, Packing};
+use std::{collections::HashMap, sync::Arc};
 
+use quern_proto::{Codec, PackedBase, PackedChunk};
+
+use super::rebuilt::Rebuilt;
 use crate::{
     bodies::BodyReader,
     db::{
         Db,
         manifest::Entries,
-        rows::{ChunkRef, SlotRow},
+        rows::{ChunkRef, Slot, SlotRow},
     },
-    types::Error,
 };
 
 /// Fills `buffer` from `offset`, which is where `entries` begin. `row_of` checks each against its slot.
 pub fn read(
     db: &Db,
+    rebuilt: &Rebuilt,
     mut entries: Entries<'_>,
     row_of: impl Fn(ChunkRef) -> Option<SlotRow>,
     offset: u64,
     buffer: &mut [u8],
 ) -> Option<Vec<PackedChunk>> {
-    // Bases lie in other files.
-    let (mut bodies, mut bases) = (BodyReader::new(db), BodyReader::new(db));
-    let (mut chunks, mut filled) = (Vec::new(), 0);
+    let (mut bodies, mut chunks, mut filled) = (BodyReader::new(db), Vec::new(), 0);
+    // They lie in other files.
+    let (mut base_bodies, mut bases) = (BodyReader::new(db), HashMap::new());
+    let mut base = |&slot: &Slot| {
+        let read = || {
+            let row = db.slot(slot).ok()?.filter(SlotRow::is_whole)?;
+            Some(Arc::new(PackedBase {
+                size: row.size,
+                codec: row.codec,
+                body: base_bodies.read_owned(&row).ok()?,
+            }))
+        };
+        bases.entry(slot).or_insert_with(read).clone()
+    };
     while filled < buffer.len() {
         let (_, entry) = entries.entry().ok()?.filter(|&(start, _)| start == offset + filled as u64)?;
         let place = buffer.get_mut(filled..filled + entry.size as usize)?;
-        let mut row = row_of(entry)?;
-        let base = row.base.map_or(Some(None), |slot| db.slot(slot).ok())?;
-        let packing = packing(&row, base.as_ref());
-        if packing == Packing::Plain {
-            let decode = |row: &SlotRow, body: &[u8], base: &[u8]| {
-                row.codec.decode(body, base, place).map_err(|cause| Error::Damaged(cause.to_string()))
-            };
-            bodies.fetch(entry.slot, &mut row, decode).ok()?;
-        } else {
-            let rest = copy_body(&mut bodies, &row, place)?;
-            if let Some(base) = base {
-                copy_body(&mut bases, &base, rest)?;
-            }
+        let row @ SlotRow { id, size, codec, body_bytes, .. } = row_of(entry)?;
+        let plain = PackedChunk {
+            id,
+            offset: filled as u32,
+            size,
+            codec: Codec::Raw,
+            body_bytes: size,
+            bases: Vec::new(),
+        };
+        filled += place.len();
+        if rebuilt.fill(codec, id, place) {
+            chunks.push(plain);
+            continue;
         }
-        chunks.push(PackedChunk { id: row.id, offset: filled as u32, size: entry.size, packing });
-        filled += entry.size as usize;
+        bodies.read_into(&row, place.get_mut(..body_bytes as usize)?).ok()?;
+        let bases = row.bases.iter().map(&mut base).collect::<Option<_>>()?;
+        chunks.push(PackedChunk { codec, body_bytes, bases, ..plain });
     }
     Some(chunks)
-}
-
-/// A delta is decoded here if its base is not zstd, or if the two bodies outgrow the chunk's place.
-fn packing(row: &SlotRow, base: Option<&SlotRow>) -> Packing {
-    let body_bytes = row.body_bytes;
-    match (row.codec, base) {
-        (Codec::Lz4, None) => Packing::Lz4 { body_bytes },
-        (Codec::Zstd, None) => Packing::Zstd { body_bytes },
-        (Codec::Delta, Some(base))
-            if base.codec == Codec::Zstd && body_bytes.saturating_add(base.body_bytes) <= row.size =>
-        {
-            Packing::Delta { body_bytes, base_body_bytes: base.body_bytes, base_size: base.size }
-        }
-        _ => Packing::Plain,
-    }
-}
-
-/// Returns what is left of `place`.
-fn copy_body<'a>(bodies: &mut BodyReader, row: &SlotRow, place: &'a mut [u8]) -> Option<&'a mut [u8]> {
-    let (target, rest) = place.split_at_mut_checked(row.body_bytes as usize)?;
-    bodies.read_into(row, target).ok().map(|()| rest)
 }

@@ -6,16 +6,16 @@ use quern_proto::{
     BucketName, Codec, ObjectId, PackedChunk,
     cut::MAX_CHUNK_BYTES,
     patch::{write_chunk, write_literal},
-    wire::ManifestChunk,
+    wire::{BaseChunk, ListedChunk, ManifestChunk},
 };
 
-use super::{lists, packed, recency::Uses, slots::SlotRuns};
+use super::{lists, packed, rebuilt::Rebuilt, recency::Uses, slots::SlotRuns};
 use crate::{
     bodies::BodyReader,
     db::{
         Db, Table,
         manifest::{Entries, LastPage, visit_slots},
-        rows::{ChunkRef, ObjectRow, SlotRow},
+        rows::{ChunkRef, ObjectRow, Slot, SlotRow},
     },
     ledger::{
         Ledger, Mark,
@@ -29,13 +29,14 @@ use crate::{
 pub struct Readers {
     pub ledger: Arc<Ledger>,
     pub uses: Arc<Uses>,
+    pub rebuilt: Rebuilt,
     pins: Arc<Pins>,
     closing: Closing,
 }
 
 impl Readers {
-    pub fn new(ledger: Arc<Ledger>, pins: Arc<Pins>, closing: Closing) -> Arc<Self> {
-        Arc::new(Self { ledger, uses: Arc::default(), pins, closing })
+    pub fn new(ledger: Arc<Ledger>, pins: Arc<Pins>, closing: Closing, rebuilt_bytes: u64) -> Arc<Self> {
+        Arc::new(Self { ledger, uses: Arc::default(), rebuilt: Rebuilt::new(rebuilt_bytes), pins, closing })
     }
 
     pub fn open(self: &Arc<Self>, id: ObjectId) -> Result<Option<Reader>> {
@@ -102,11 +103,19 @@ impl Reader {
 
     /// Appends so many bytes from `offset` to a [patch](quern_proto::patch), whose reader must check them.
     ///
-    /// Whole chunks go as they are stored. A delta does not, since its base may be another bucket's.
-    pub fn read_as_patch(&self, offset: u64, length: usize, patch: &mut Vec<u8>) -> Result<()> {
+    /// Whole chunks go as they are stored. Deltas do only `with_deltas`, since they tell of their bases, which
+    /// may be another bucket's.
+    pub fn read_as_patch(
+        &self,
+        offset: u64,
+        length: usize,
+        with_deltas: bool,
+        patch: &mut Vec<u8>,
+    ) -> Result<()> {
         self.visit(offset, length, |bodies, entry, row, part| {
             let write = |body: &[u8]| write_chunk(row.id, row.size, row.codec, body, patch);
-            let is_whole = part.len() == entry.size as usize && Codec::STANDARD.contains(&row.codec);
+            let is_whole =
+                part.len() == entry.size as usize && (with_deltas || Codec::STANDARD.contains(&row.codec));
             if !is_whole || bodies.read(&row, write).is_err() {
                 let mut bytes = vec![0; part.len()];
                 self.read_part(bodies, entry, row, part, &mut bytes)?;
@@ -163,11 +172,22 @@ impl Reader {
 
     /// Up to `limit` chunks, from the one that contains `offset`.
     pub fn manifest(&self, offset: u64, limit: usize) -> Result<Vec<ManifestChunk>> {
+        Ok(self.list_chunks(offset, limit, false)?.into_iter().map(|listed| listed.chunk).collect())
+    }
+
+    /// The same, and `with_bases` it names those of each delta.
+    #[doc(hidden)]
+    pub fn list_chunks(&self, offset: u64, limit: usize, with_bases: bool) -> Result<Vec<ListedChunk>> {
         let (mut entries, mut chunks) = (self.entries(offset), Vec::new());
+        let base =
+            |&slot: &Slot| self.db().slot(slot).ok()?.map(|row| BaseChunk { id: row.id, size: row.size });
         while chunks.len() < limit
             && let Some((offset, entry)) = self.next_entry(&mut entries)?
         {
-            chunks.push(ManifestChunk { id: self.row_of(entry)?.id, offset, size: entry.size });
+            let row = self.row_of(entry)?;
+            let is_told = with_bases && !Codec::STANDARD.contains(&row.codec);
+            let bases = is_told.then(|| row.bases.iter().map(base).collect()).flatten();
+            chunks.push(ListedChunk { chunk: ManifestChunk { id: row.id, offset, size: entry.size }, bases });
         }
         Ok(chunks)
     }
@@ -175,7 +195,14 @@ impl Reader {
     /// As [`Reader::read_at`], but bodies are left for the caller to decode, and **nothing is checked**.
     /// `None` unless the range is whole chunks that could be read: `read_at` then gives the bytes or the cause.
     pub fn read_packed(&self, offset: u64, buffer: &mut [u8]) -> Option<Vec<PackedChunk>> {
-        packed::read(self.db(), self.entries(offset), |entry| self.row_of(entry).ok(), offset, buffer)
+        let (rebuilt, row_of) = (&self.0.readers.rebuilt, |entry| self.row_of(entry).ok());
+        packed::read(self.db(), rebuilt, self.entries(offset), row_of, offset, buffer)
+    }
+
+    /// Keeps for other readers what was costly to decode. `buffer` must hold these chunks, decoded and checked.
+    #[doc(hidden)]
+    pub fn keep_rebuilt(&self, chunks: &[PackedChunk], buffer: &[u8]) {
+        chunks.iter().for_each(|it| self.0.readers.rebuilt.keep(it.codec, it.id, &buffer[it.place()]));
     }
 
     /// Whether a read or a scrub has found damage in it. Damage elsewhere costs it one look at its manifest.
@@ -263,7 +290,12 @@ impl Reader {
         mut row: SlotRow,
         chunk: &mut [u8],
     ) -> Result<()> {
-        let outcome = bodies.decode(entry.slot, &mut row, chunk);
+        let rebuilt = &self.0.readers.rebuilt;
+        if rebuilt.fill(row.codec, row.id, chunk) {
+            return Ok(());
+        }
+        let outcome =
+            bodies.decode(entry.slot, &mut row, chunk).inspect(|()| rebuilt.keep(row.codec, row.id, chunk));
         if let Err(error @ Error::Damaged(_)) = &outcome {
             tracing::error!(object = %self.id(), %error, "a read failed; uploading the same bytes again heals it");
             let verdict = Verdict { slot: entry.slot, position: row.position, is_damaged: true };

@@ -59,6 +59,7 @@ pub fn stats(parts: &Parts) -> Stats {
     stats.saved_by_compression_bytes =
         live.unique_bytes.saturating_sub(live.stored_bytes + live.delta_saved_bytes);
     stats.saved_by_deltas_bytes = live.delta_saved_bytes;
+    [stats.saved_by_deflate_lens_bytes, stats.saved_by_float_lens_bytes] = live.lens_saved_bytes;
     stats.delta_chunks = all.delta_chunks;
     stats.repack_pending_chunks = all.pending_chunks;
     stats
@@ -90,6 +91,11 @@ pub fn figures(parts: &Parts) -> Vec<Figure> {
     let evicted_objects = parts.janitor.headroom.evicted_objects.load(Relaxed);
     let own = [
         ("rocksdb_block_cache_bytes", "Bytes in the block cache.", db.cached_bytes()),
+        (
+            "store_rebuilt_bytes",
+            "Bytes of rebuilt chunks kept for their next reader.",
+            parts.readers.rebuilt.bytes(),
+        ),
         ("store_shelves", "Column families of body files.", shelves.len() as u64),
         ("store_body_files", "Files on the shelves.", sum(&shelves, "rocksdb.num-files-at-level1")),
         ("store_staged_files", "Body files being written or shelved.", parts.trays.busy()),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use quern_proto::wire::BucketMode;
+use quern_proto::{lens::samples, wire::BucketMode};
 
 use super::*;
 use crate::{
@@ -50,7 +50,10 @@ impl Client {
         let count = self.rng.usize(..=most);
         let seeds = (0..count)
             .map(|_| if self.rng.u8(..4) > 0 { self.rng.u64(..SHARED_CHUNKS) } else { self.rng.u64(..) });
-        let make = |seed| match seed % 4 {
+        let make = |seed| match seed % 7 {
+            4 => samples::gzip(seed % 2, seed, 40_000),
+            5 => samples::weights(samples::Float::Bf16, seed % 2, seed, 30_000),
+            6 => [&variant(seed % 5, seed)[..20_000], &variant(seed % 3, 0)[..20_000]].concat(),
             0 => chunk(seed, 1 + seed as usize % 300),
             1 => chunk(seed, 100).repeat(200),
             2 => variant(seed % 5, seed),
@@ -222,9 +225,9 @@ fn audit(store: &Store, clients: &mut [Client]) {
 
     let (rows, ids) =
         (slot_rows(store), BTreeSet::from_iter(held().flatten().map(|chunk| ChunkId::of(chunk))));
-    let bases = BTreeSet::from_iter(rows.values().filter_map(|row| row.base));
+    let bases = BTreeSet::from_iter(rows.values().flat_map(|row| row.bases.to_vec()));
     assert!(rows.iter().all(|(slot, row)| ids.contains(&row.id) || bases.contains(slot)));
-    assert!(bases.iter().all(|base| rows[base].is_base && rows[base].base.is_none()));
+    assert!(bases.iter().all(|base| rows[base].is_base && rows[base].is_whole()));
     let mut totals =
         Totals { objects: stats.objects, logical_bytes: stats.logical_bytes, ..Totals::default() };
     rows.values().for_each(|row| totals.add_chunk(row));

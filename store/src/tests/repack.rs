@@ -1,6 +1,6 @@
 //! The bodies that a repack leaves, and how they are handed to a decoder.
 
-use quern_proto::{Packing, Sketch};
+use quern_proto::Sketch;
 
 use super::*;
 
@@ -15,7 +15,6 @@ fn packed_reads_give_each_body_as_it_is_stored_with_its_base() {
     let mut chunks = vec![
         entropy_coded(variant(1, 1)),
         entropy_coded(variant(1, 2)),
-        // A base that is not zstd, and one whose body is larger than its delta's chunk.
         variant(2, 1),
         variant(2, 2),
         entropy_coded(variant(1, 3))[..20_000].to_vec(),
@@ -35,21 +34,14 @@ fn packed_reads_give_each_body_as_it_is_stored_with_its_base() {
     };
     let mut codecs = Vec::new();
     for (packed, chunk) in packed.iter().zip(&chunks) {
-        let place = &buffer[packed.place()];
-        let (codec, body_bytes, base) = match packed.packing {
-            Packing::Plain => (Codec::Raw, packed.size, Vec::new()),
-            Packing::Lz4 { body_bytes } => (Codec::Lz4, body_bytes, Vec::new()),
-            Packing::Zstd { body_bytes } => (Codec::Zstd, body_bytes, Vec::new()),
-            Packing::Delta { body_bytes, base_body_bytes, base_size } => {
-                let base_body = &place[body_bytes as usize..][..base_body_bytes as usize];
-                (Codec::Delta, body_bytes, decode(Codec::Zstd, base_body, &[], base_size))
-            }
-        };
+        let bases =
+            Vec::from_iter(packed.bases.iter().flat_map(|it| decode(it.codec, &it.body, &[], it.size)));
         assert!(packed.is_valid() && packed.id == ChunkId::of(chunk));
-        assert!(decode(codec, &place[..body_bytes as usize], &base, packed.size) == *chunk);
-        codecs.push(codec);
+        assert!(decode(packed.codec, &buffer[packed.body()], &bases, packed.size) == *chunk);
+        codecs.push(packed.codec);
     }
-    assert_eq!(codecs, [Codec::Zstd, Codec::Delta, Codec::Raw, Codec::Raw, Codec::Raw, Codec::Lz4]);
+    assert_eq!(codecs, [Codec::Zstd, Codec::Delta, Codec::Raw, Codec::Delta, Codec::Delta, Codec::Lz4]);
+    assert!(std::sync::Arc::ptr_eq(&packed[1].bases[0], &packed[4].bases[0]));
     assert!(reader.read_packed(1, &mut buffer[1..]).is_none());
 }
 
@@ -68,6 +60,25 @@ fn a_chunk_that_shares_under_half_with_its_neighbour_stays_whole() {
     repack(&store).unwrap();
     let codecs = Vec::from_iter(slot_rows(&store).values().map(|row| (row.codec, row.is_base)));
     assert_eq!(codecs, [(Codec::Raw, true), (Codec::Delta, false), (Codec::Raw, false)]);
+}
+
+#[test]
+fn a_chunk_that_spans_three_older_ones_has_all_for_bases_until_their_object_goes() {
+    let (_folder, store) = fresh();
+    let old = Vec::from_iter((1..=3).map(|seed| chunk(seed, 30_000)));
+    let new = [old.concat()[15_000..75_000].to_vec()];
+    put(&store, named("old"), &old).unwrap();
+    put(&store, named("new"), &new).unwrap();
+    repack(&store).unwrap();
+    let rows = slot_rows(&store);
+    let delta = rows.values().last().unwrap();
+    assert!(delta.bases.iter().eq(rows.keys().take(3)) && delta.body_bytes < 100, "{delta:?}");
+    assert_holds(&store, "new", &new);
+
+    delete(&store, "old");
+    collect(&store);
+    assert_eq!(store.stats().stored_bytes, 60_000);
+    assert_holds(&store, "new", &new);
 }
 
 /// Runs a round whose only page gets its recoder once `meanwhile` has returned.

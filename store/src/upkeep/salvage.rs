@@ -184,8 +184,11 @@ impl Rebuild<'_> {
             self.put(Table::Index, row.id.as_bytes(), &slot)?;
             self.last_slot = self.last_slot.max(slot.0);
             self.last_file = self.last_file.max(row.position.file().0);
-            let has_its_base = row.base.map_or(Ok(true), |base| self.keep_as_base(base))?;
-            if !has_its_base || files.binary_search(&row.position.file()).is_err() {
+            let mut has_its_bases = true;
+            for &base in row.bases.iter() {
+                has_its_bases &= self.keep_as_base(base)?;
+            }
+            if !has_its_bases || files.binary_search(&row.position.file()).is_err() {
                 self.put(Table::Meta, &keys::damaged_slot(slot), &())?;
             }
         }
@@ -194,7 +197,7 @@ impl Rebuild<'_> {
 
     /// A lost record may have had the flag that keeps a base from becoming a delta. False if it is too late.
     fn keep_as_base(&mut self, slot: Slot) -> Result<bool> {
-        let Some(row) = self.db.slot(slot)?.filter(|row| row.base.is_none()) else { return Ok(false) };
+        let Some(row) = self.db.slot(slot)?.filter(SlotRow::is_whole) else { return Ok(false) };
         if !row.is_base {
             self.put(Table::Slots, &keys::slot(slot), &SlotRow { is_base: true, ..row })?;
         }

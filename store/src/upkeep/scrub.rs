@@ -77,7 +77,7 @@ pub struct StoredBody<'a> {
     /// Of the chunk once decoded.
     pub size: u32,
     pub payload: &'a [u8],
-    /// The base chunk's bytes for a delta, and empty otherwise.
+    /// The bytes of its bases, end to end.
     pub base: &'a [u8],
 }
 
@@ -131,7 +131,7 @@ pub fn plan(db: &Db, from: Slot, max_bytes: usize) -> Result<Option<ScrubPlan>> 
         && let Some((key, value)) = slots.row()?
     {
         let (slot, row) = (keys::parse_number(key)?, rows::decode::<SlotRow>(value)?);
-        held_bytes += u64::from(row.body_bytes) + row.base.map_or(0, |_| MAX_CHUNK_BYTES as u64);
+        held_bytes += u64::from(row.body_bytes) + (row.bases.len() * MAX_CHUNK_BYTES) as u64;
         let is_full =
             plan.chunk_bytes + u64::from(row.size) > max_bytes as u64 || held_bytes > MAX_HELD_BYTES;
         if is_full && !plan.rows.is_empty() {

@@ -14,7 +14,7 @@ use crate::{
     db::{
         Lease, Table, keys,
         manifest::Draft,
-        rows::{ChunkRef, Position, Slot, SlotRow},
+        rows::{Bases, ChunkRef, Position, Seen, Slot, SlotRow},
     },
     ledger::{Event, Ledger, Repute},
     pins::{Pins, WriterPin},
@@ -188,9 +188,9 @@ impl Progress {
             body_bytes: 0,
             codec: Codec::Raw,
             position: Position(0),
-            base: None,
+            bases: Bases::default(),
             is_base: false,
-            is_repacked: false,
+            seen: Seen::Never,
             saved_bytes: 0,
             offset: None,
         };

@@ -182,8 +182,8 @@ impl Claims {
     fn check_bodies(&self, codecs: &[Codec], bodies: &[&[u8]]) -> Result<()> {
         let broken_rule = if bodies.len() != self.lacking.wanted.len() {
             format!("{} bodies were wanted, and {} given", self.lacking.wanted.len(), bodies.len())
-        } else if codecs.contains(&Codec::Delta) {
-            "an upload cannot write a delta".to_owned()
+        } else if !codecs.iter().all(|codec| Codec::STANDARD.contains(codec)) {
+            "an upload cannot write a delta, or through a lens".to_owned()
         } else if bodies.iter().any(|body| body.is_empty() || body.len() > MAX_BODY_BYTES) {
             format!("a body has 1 to {MAX_BODY_BYTES} bytes")
         } else {

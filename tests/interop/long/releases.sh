@@ -2,29 +2,21 @@
 # The space figures of docs/repack.md: successive releases in Quern, restic and casync, and the MB that
 # each adds to their folders. FAMILIES picks some of `linux`, `duckdb` and `proj`.
 source tests/interop/suite.sh
+source "$PROJECT/tests/interop/releases.sh"
 apt_install casync xz-utils unzip
 conda_install restic restic
-pip_install pip
 export RESTIC_PASSWORD=for-this-suite
 
-# Debian drops old releases, so these are the newest three that it has.
-linux_versions() {
-    apt-cache madison linux-source-6.1 | awk '{ print $3 }' | sort --version-sort --unique | tail -3
-}
 duckdb_versions() { echo 1.5.4 1.5.5 1.5.6; }
 proj_versions() { echo 3.6.1 3.7.0 3.7.1; }
 
 # FAMILY_release VERSION: prints the file.
-linux_release() {
-    apt-get download -qq "linux-source-6.1=$1" 2>/dev/null
-    dpkg-deb --fsys-tarfile ./*.deb | tar --extract --to-stdout --wildcards '*/linux-source-6.1.tar.xz' | xz --decompress
-}
+linux_release() { linux_tar "$1"; }
 duckdb_release() { from_wheel "duckdb==$1" '_duckdb.*.so'; }
 proj_release() { from_wheel "pyproj==$1" '*/proj.db'; }
 
 from_wheel() {
-    "$DEPS/venv/bin/pip" download --quiet --disable-pip-version-check --no-deps --python-version 3.11 \
-        --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 "$1" >&2
+    wheel "$1"
     unzip -p ./*.whl "$2"
 }
 

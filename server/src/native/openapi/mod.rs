@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use axum::Json;
 use quern_proto::wire::{
-    BackupRequest, BucketItem, HoldItem, JobRun, KeysRequest, METADATA_HEADER, ManifestPage, NameItem,
-    ObjectItem, PartItem, PinItem, ProblemList, RangesRequest, Stats, Stored,
+    BackupRequest, BucketItem, HoldItem, JobRun, KeysRequest, METADATA_HEADER, NameItem, ObjectItem,
+    PartItem, PinItem, ProblemList, RangesRequest, Stats, Stored,
 };
 use utoipa::openapi::{
     ComponentsBuilder,
@@ -117,7 +117,7 @@ fn objects() -> Vec<Operation> {
         on_bucket(Get, "/objects/{id}/manifest", "getManifest", "List an object's chunks")
             .query::<ListQuery>()
             .without("prefix")
-            .json::<ManifestPage>(200),
+            .json::<super::lists::ManifestPage>(200),
         on_bucket(Post, "/objects/{id}/ranges", "getRanges", "Download many ranges, compressed")
             .query::<super::patch::RangesQuery>()
             .needs("read")

@@ -159,7 +159,7 @@ impl Census {
             Event::Stored(body) => {
                 self.files.add(&body);
                 self.loosen_if_unused(body.slot);
-                if let Some(base) = body.base {
+                for base in body.bases.iter() {
                     self.by_deltas.add(base.0);
                     self.loose.slots.remove(base.0);
                 }
@@ -172,8 +172,10 @@ impl Census {
 
     fn remove_body(&mut self, body: &Occupant, is_slot_gone: bool) {
         self.files.remove(body, is_slot_gone);
-        if let Some(base) = body.base.filter(|base| self.by_deltas.subtract(base.0)) {
-            self.loosen_if_unused(base);
+        for &base in body.bases.iter() {
+            if self.by_deltas.subtract(base.0) {
+                self.loosen_if_unused(base);
+            }
         }
     }
 

@@ -22,8 +22,8 @@ use crate::{
 
 const MAX_FILES_PER_STEP: usize = 256;
 const MAX_BODIES_PER_STEP: u64 = 1 << 14;
-/// A chunk has five sketches. Looking at eight times as many keeps the stale ones to about an eighth.
-const SKETCHES_PER_CHUNK: u64 = 40;
+/// Looking at eight times as many sketches as have gone stale keeps those to about an eighth.
+const SKETCHES_SEEN_PER_STALE: u64 = 8;
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -157,8 +157,8 @@ impl Collector {
             report.chunks_freed += swept.chunks;
             sweep::delete_manifests(&self.ledger, &doomed.manifests)?;
             census.loose.manifests -= &doomed.manifests;
-            if swept.sketched > 0 {
-                let rows = swept.sketched * SKETCHES_PER_CHUNK;
+            if swept.sketches > 0 {
+                let rows = swept.sketches * SKETCHES_SEEN_PER_STALE;
                 *next_sketch =
                     sweep::forget_sketches(&self.ledger, next_sketch, rows, |it| census.is_used(it))?;
             }

@@ -1,21 +1,25 @@
 //! Deletes the rows of garbage: slots, pages of manifests, and the sketches that lead to neither's use.
 
+use quern_proto::Codec;
 use roaring::RoaringTreemap;
 
 use crate::{
     db::{
         Table,
-        rows::{self, Slot},
+        rows::{self, Seen, Slot},
     },
     ledger::{Ledger, Mark, ROWS_PER_WRITE, Txn},
     types::{Error, Result},
 };
 
-/// How many had rows, and how many of those may have sketches.
+const FEATURES: u64 = 5;
+const BYTES_PER_MARK: u64 = 3 << 10;
+
+/// How many had rows, and about how many sketches lead to those.
 #[derive(Default)]
 pub struct Swept {
     pub chunks: u64,
-    pub sketched: u64,
+    pub sketches: u64,
 }
 
 pub fn delete_slots(ledger: &Ledger, slots: &RoaringTreemap) -> Result<Swept> {
@@ -38,7 +42,10 @@ fn delete_slot(txn: &mut Txn<'_>, slot: Slot, swept: &mut Swept) -> Result<()> {
     }
     txn.delete_slot(slot, &row);
     swept.chunks += 1;
-    swept.sketched += u64::from(row.is_repacked && row.base.is_none());
+    if row.seen != Seen::Never && row.is_whole() {
+        let may_have_marks = row.codec == Codec::Floats || row.body_bytes >= row.size / 3 * 2;
+        swept.sketches += FEATURES + if may_have_marks { u64::from(row.size) / BYTES_PER_MARK } else { 0 };
+    }
     Ok(())
 }
 

@@ -1,21 +1,26 @@
 //! Replaces bodies: the new ones are made durable in a file, and then one synced write turns each slot,
-//! flags its base and records its sketch. A crash before that write leaves only a file for the collector.
+//! flags its bases and records its sketch. A crash before that write leaves only a file for the collector.
 
 use parking_lot::Mutex;
-use quern_proto::{Codec, Sketch};
+use quern_proto::{Codec, recode::Sight};
 
 use super::{report::Repacked, similar};
 use crate::{
     bodies::{BodyWriter, Shelves, Ticket},
-    db::rows::{Location, Position, Slot, SlotRow},
+    db::rows::{Bases, Location, Position, Seen, Slot, SlotRow},
     ledger::{Ledger, Mark, ROWS_PER_WRITE, Txn},
     types::Result,
 };
 
 const MAX_CHANGES_PER_FILE: usize = 1 << 14;
 
-/// A body to replace the old one, if there is a better.
-pub type NewBody = Option<(Codec, Vec<u8>)>;
+/// A body to replace the old one.
+#[derive(Clone)]
+pub struct NewBody {
+    pub codec: Codec,
+    pub bases: Bases,
+    pub bytes: Vec<u8>,
+}
 
 /// What is to become of one slot.
 pub struct Recoding {
@@ -24,59 +29,53 @@ pub struct Recoding {
     from: Position,
     /// The new body's codec, location and size.
     to: Option<(Codec, Location, u32)>,
-    base: Option<Slot>,
+    bases: Bases,
     finding: Finding,
 }
 
 enum Finding {
-    Sound(Sketch),
+    Sound(Sight),
     Damaged,
     /// It is left for a repack to see.
     Unseen,
 }
 
 impl Recoding {
-    /// Without a sketch, the chunk is damaged.
-    pub fn seen(slot: Slot, row: &SlotRow, sketch: Option<Sketch>, base: Option<Slot>) -> Self {
-        Self {
-            slot,
-            from: row.position,
-            to: None,
-            base,
-            finding: sketch.map_or(Finding::Damaged, Finding::Sound),
-        }
+    /// Without a sight, the chunk is damaged.
+    pub fn seen(slot: Slot, row: &SlotRow, sight: Option<Sight>) -> Self {
+        Self { finding: sight.map_or(Finding::Damaged, Finding::Sound), ..Self::undone(slot, row) }
     }
 
     /// A delta becomes whole.
     pub fn undone(slot: Slot, row: &SlotRow) -> Self {
-        Self { slot, from: row.position, to: None, base: None, finding: Finding::Unseen }
+        Self { slot, from: row.position, to: None, bases: Bases::default(), finding: Finding::Unseen }
     }
 
     fn apply(&self, txn: &mut Txn<'_>, report: &mut Repacked) -> Result<()> {
         let Some(old) = txn.slot(self.slot)? else { return Ok(()) };
-        let may_be_delta = |txn: &mut Txn<'_>, base| Ok(!old.is_base && flag_as_base(txn, base)?);
-        if old.position != self.from || !self.base.map_or(Result::Ok(true), |base| may_be_delta(txn, base))? {
+        let is_delta = !self.bases.is_empty();
+        if old.position != self.from || (is_delta && (old.is_base || !flag_as_bases(txn, &self.bases)?)) {
             txn.books.frontier.lower_to(self.slot);
             return Ok(());
         }
-        let mut row = SlotRow { is_repacked: true, ..old };
+        let mut row = SlotRow { seen: Seen::WithLenses, ..old };
         if let Some((codec, location, body_bytes)) = self.to {
             let saved_bytes = old.body_bytes.saturating_sub(body_bytes);
-            row = SlotRow { codec, body_bytes, base: self.base, ..row.moved_to(location) };
-            row.saved_bytes = self.base.map_or(0, |_| saved_bytes);
+            row = SlotRow { codec, body_bytes, bases: self.bases, ..row.moved_to(location) };
+            row.saved_bytes = if is_delta { saved_bytes } else { 0 };
             report.saved_bytes += u64::from(saved_bytes);
-            report.deltas_made += u64::from(self.base.is_some());
-            report.chunks_compressed += u64::from(self.base.is_none());
+            report.deltas_made += u64::from(is_delta);
+            report.chunks_compressed += u64::from(!is_delta);
         }
         match &self.finding {
-            Finding::Sound(sketch) if self.base.is_none() => similar::record(txn, self.slot, sketch),
+            Finding::Sound(sight) if !is_delta => similar::record(txn, self.slot, sight),
             Finding::Sound(_) => {}
             Finding::Damaged => {
                 tracing::error!(chunk = %row.id, "a chunk is damaged; uploading its object again heals it");
                 txn.set_mark(Mark::Slot(self.slot), true);
                 report.chunks_damaged += 1;
             }
-            Finding::Unseen => row.is_repacked = false,
+            Finding::Unseen => row.seen = Seen::Never,
         }
         report.chunks_seen += 1;
         report.bytes_seen += u64::from(row.size);
@@ -85,13 +84,14 @@ impl Recoding {
     }
 }
 
-/// False if the chunk has become a delta since it was chosen.
-fn flag_as_base(txn: &mut Txn<'_>, slot: Slot) -> Result<bool> {
-    let row = txn.slot(slot)?.filter(|row| row.base.is_none());
-    if let Some(row) = row.filter(|row| !row.is_base) {
+/// False, and none is flagged, if one has become a delta since it was chosen.
+fn flag_as_bases(txn: &mut Txn<'_>, slots: &[Slot]) -> Result<bool> {
+    let rows = slots.iter().map(|&slot| Ok(txn.slot(slot)?.filter(SlotRow::is_whole)));
+    let Some(rows) = rows.collect::<Result<Option<Vec<_>>>>()? else { return Ok(false) };
+    for (&slot, row) in slots.iter().zip(rows).filter(|(_, row)| !row.is_base) {
         txn.replace_slot(slot, &row, &SlotRow { is_base: true, ..row });
     }
-    Ok(row.is_some())
+    Ok(true)
 }
 
 #[derive(Default)]
@@ -112,15 +112,16 @@ impl<'a> Outputs<'a> {
         Self { ledger, shelves, idle: Mutex::default() }
     }
 
-    pub fn write(&self, changes: Vec<(Recoding, NewBody)>, report: &mut Repacked) -> Result<()> {
+    pub fn write(&self, changes: Vec<(Recoding, Option<NewBody>)>, report: &mut Repacked) -> Result<()> {
         let mut output = self.take_idle().unwrap_or_default();
         for (mut change, body) in changes {
-            if let Some((codec, body)) = body {
+            if let Some(NewBody { codec, bases, bytes }) = body {
                 let (_, writer) = match &mut output.file {
                     Some(file) => file,
                     none => none.insert(self.shelves.new_file()?),
                 };
-                change.to = Some((codec, writer.append(&body)?, body.len() as u32));
+                (change.to, change.bases) =
+                    (Some((codec, writer.append(&bytes)?, bytes.len() as u32)), bases);
             }
             output.changes.push(change);
         }

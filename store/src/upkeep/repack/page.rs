@@ -1,6 +1,7 @@
 //! One page's way: read, sketch, choose bases, recode, and keep whichever body is worth it.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::mpsc::{self, Receiver, Sender},
     time::Instant,
@@ -8,14 +9,17 @@ use std::{
 
 use parking_lot::Mutex;
 use quern_proto::{
-    Codec, Sketch,
-    recode::{Order, Recoder, Whole},
+    Codec,
+    cut::MAX_CHUNK_BYTES,
+    recode::{Content, Recoder, Sight, Whole},
 };
 
 use super::{
-    output::{NewBody, Outputs, Recoding},
+    bases::Chooser,
+    contest::{self, Entrant},
+    output::{Outputs, Recoding},
     report::{Repacked, Stage},
-    similar::{self, Recent},
+    similar::{self, Leads, Recent},
 };
 use crate::{
     bodies::BodyReader,
@@ -23,14 +27,10 @@ use crate::{
         Db,
         rows::{Slot, SlotRow},
     },
-    ledger::{Ledger, Mark},
+    ledger::Ledger,
     pins::{Pins, WriterPin},
     types::{Error, Result},
 };
-
-const ENTROPY_SAMPLES: usize = 2048;
-
-type Frame = Option<Vec<u8>>;
 
 /// Lets pages pass one point in the order in which they were dealt. Dropping it lets the next one by.
 pub struct Turn {
@@ -66,18 +66,6 @@ pub struct Workshop<'a> {
     pub pin: WriterPin,
     pub recent: Mutex<Recent>,
     pub outputs: Outputs<'a>,
-}
-
-impl Workshop<'_> {
-    /// `None` if the chunk cannot serve as a base.
-    fn pin_base(&self, slot: Slot) -> Result<Option<(Slot, SlotRow)>> {
-        let condemned = self.pins.enter();
-        if condemned.contains(slot.0) || self.ledger.books.is_marked(Mark::Slot(slot)) {
-            return Ok(None);
-        }
-        self.pin.pinned.lock().slots.insert(slot.0);
-        Ok(self.ledger.db.slot(slot)?.filter(|row| row.base.is_none()).map(|row| (slot, row)))
-    }
 }
 
 /// Bodies end to end.
@@ -131,51 +119,61 @@ impl Worker {
         lend: &dyn Fn() -> Box<dyn Recoder + 'r>,
     ) -> Result<()> {
         let Self { buffers: [own_buffer, base_buffer], report } = self;
-        let Workshop { ledger: Ledger { db, .. }, recent, outputs, .. } = workshop;
+        let (Workshop { ledger, pins, pin, recent, outputs }, db) = (workshop, &*workshop.ledger.db);
         let Plan { rows, to_borrow, to_choose } = plan;
         let mut last_lap = Instant::now();
         let mut lap = |report: &mut Repacked, stage: Stage| {
             report.times[stage as usize] += std::mem::replace(&mut last_lap, Instant::now()).elapsed();
         };
 
-        let page = own_buffer.fill(db, rows.iter().map(|(slot, row)| (*slot, row)))?;
+        let mut page = own_buffer.fill(db, rows.iter().map(|(slot, row)| (*slot, row)))?;
+        let lead_in = page[0].may_need_lens().then(|| chunk_before(db, rows[0].0)).flatten();
+        page.splice(
+            ..0,
+            lead_in.iter().map(|(row, body)| Whole { id: row.id, size: row.size, codec: Codec::Raw, body }),
+        );
+        let first = page.len() - rows.len();
         lap(report, Stage::Read);
         let mut recoder = to_borrow.take(lend);
         lap(report, Stage::Wait);
-        let sketches = recoder.sketch(&page);
+        let sights = recoder.sketch(&page);
         lap(report, Stage::Sketch);
 
-        let stored = sketches.iter().map(|sketch| similar::look_up(db, sketch.as_ref()));
-        let stored = stored.collect::<Result<Vec<_>>>()?;
+        let mut chunks = Vec::with_capacity(rows.len());
+        for ((slot, row), sight) in rows.into_iter().zip(sights.into_iter().skip(first)) {
+            let leads = similar::look_up(db, sight.as_ref())?;
+            chunks.push((slot, row, sight, leads));
+        }
         lap(report, Stage::Choose);
-        let chosen =
-            to_choose.take(|| {
-                let mut recent = recent.lock();
-                let chunks = rows.iter().zip(&sketches).zip(&stored);
-                Vec::from_iter(chunks.map(|(((slot, row), sketch), stored)| {
-                    recent.choose(*slot, row, sketch.as_ref()?, stored)
-                }))
-            });
+        to_choose.take(|| meet_recent(&mut recent.lock(), &mut chunks));
         lap(report, Stage::Wait);
-        let bases = chosen.iter().map(|base| base.map_or(Ok(None), |base| workshop.pin_base(base)));
-        let bases = bases.collect::<Result<Vec<_>>>()?;
-        let mut base_bodies =
-            base_buffer.fill(db, bases.iter().flatten().map(|(slot, row)| (*slot, row)))?.into_iter();
-        let base_bodies = Vec::from_iter(bases.iter().map(|base| base.and_then(|_| base_bodies.next())));
+        let mut chooser = Chooser { ledger, pins, pin, recent, rows: BTreeMap::new() };
+        let deltas = chooser.choose(&chunks)?;
+        lap(report, Stage::Choose);
+        let wanted = BTreeSet::from_iter(deltas.iter().flatten().flat_map(|it| it.bases.iter().copied()));
+        let base_rows = wanted.iter().filter_map(|slot| Some((*slot, chooser.rows[slot].as_ref()?)));
+        let bases = BTreeMap::from_iter(wanted.iter().copied().zip(base_buffer.fill(db, base_rows)?));
         lap(report, Stage::Read);
-        let bodies = best_bodies(&mut *recoder, &page, &sketches, &base_bodies);
+        let enter = |(index, deltas)| {
+            let (_, _, sight, _): &(_, _, Option<Sight>, _) = &chunks[index];
+            Entrant { chunk: first + index, sight: sight.as_ref(), deltas }
+        };
+        let bodies = contest::best_bodies(
+            &mut *recoder,
+            &page,
+            deltas.into_iter().enumerate().map(enter).collect(),
+            &bases,
+        );
         drop(recoder);
         lap(report, Stage::Recode);
 
-        let mut changes = Vec::with_capacity(rows.len());
-        for (index, body) in bodies.into_iter().enumerate() {
-            let ((slot, row), sketch) = (rows[index], sketches[index]);
-            let is_delta = matches!(body, Some((Codec::Delta, _)));
-            if let (Some(sketch), Some(_), false) = (&sketch, chosen[index], is_delta) {
-                recent.lock().offer(slot, sketch);
+        let mut changes = Vec::with_capacity(chunks.len());
+        for ((slot, row, sight, _), body) in chunks.into_iter().zip(bodies) {
+            let stays_whole = body.as_ref().is_none_or(|body| body.bases.is_empty());
+            if let Some(sight) = sight.as_ref().filter(|_| stays_whole) {
+                recent.lock().offer(slot, sight);
             }
-            let base = chosen[index].filter(|_| is_delta);
-            changes.push((Recoding::seen(slot, &row, sketch, base), body));
+            changes.push((Recoding::seen(slot, &row, sight), body));
         }
         outputs.write(changes, report)?;
         lap(report, Stage::Write);
@@ -183,63 +181,30 @@ impl Worker {
     }
 }
 
-/// For each chunk: its delta if that is under half of plain zstd, else plain zstd if that saves space.
-fn best_bodies(
-    recoder: &mut dyn Recoder,
-    page: &[Whole],
-    sketches: &[Option<Sketch>],
-    bases: &[Option<Whole>],
-) -> Vec<NewBody> {
-    let may_shrink = |chunk: usize| sketches[chunk].is_some() && may_shrink(&page[chunk]);
-    let mut recode = |orders: Vec<Order>| {
-        let mut frames = vec![None; page.len()];
-        for (order, frame) in orders.iter().zip(recoder.recode(page, &orders)) {
-            frames[order.chunk] = frame.filter(|frame| frame.len() < page[order.chunk].body.len());
-        }
-        frames
-    };
-    let orders = bases.iter().enumerate().map(|(chunk, &base)| Order { chunk, base });
-    let firsts = recode(orders.clone().filter(|it| it.base.is_some() || may_shrink(it.chunk)).collect());
-    let needs_rival = |order: &Order| {
-        let is_decided =
-            firsts[order.chunk].as_ref().is_some_and(|delta| surely_wins(delta, &page[order.chunk]));
-        order.base.is_some() && !is_decided && may_shrink(order.chunk)
-    };
-    let rivals = recode(orders.filter(needs_rival).map(|order| Order { base: None, ..order }).collect());
-
-    let pick = |(chunk, (first, rival)): (usize, (Frame, Frame))| {
-        if bases[chunk].is_none() {
-            return first.map(|frame| (Codec::Zstd, frame));
-        }
-        let plain_bytes = rival.as_ref().map_or(page[chunk].body.len(), Vec::len);
-        let delta = first.filter(|delta| 2 * delta.len() < plain_bytes);
-        delta.map(|frame| (Codec::Delta, frame)).or(rival.map(|frame| (Codec::Zstd, frame)))
-    };
-    firsts.into_iter().zip(rivals).enumerate().map(pick).collect()
+/// It may have the header of the deflate block that a page begins in.
+fn chunk_before(db: &Db, slot: Slot) -> Option<(SlotRow, Vec<u8>)> {
+    let slot = Slot(slot.0.checked_sub(1)?);
+    let mut row = db.slot(slot).ok()??;
+    let mut chunk = vec![0; (row.size as usize).min(MAX_CHUNK_BYTES)];
+    BodyReader::new(db).decode(slot, &mut row, &mut chunk).ok().map(|()| (row, chunk))
 }
 
-/// Plain zstd beats LZ4 sixfold only on bytes that LZ4 itself shrinks to next to nothing.
-fn surely_wins(delta: &[u8], chunk: &Whole) -> bool {
-    12 * delta.len() < chunk.body.len() && 32 * chunk.body.len() > chunk.size as usize
-}
-
-fn may_shrink(chunk: &Whole) -> bool {
-    match chunk.codec {
-        Codec::Raw => !is_noise(chunk.body),
-        Codec::Lz4 => true,
-        _ => false,
+/// A chunk that resembles none stays whole, so it is on offer to the next at once.
+fn meet_recent(recent: &mut Recent, chunks: &mut [(Slot, SlotRow, Option<Sight>, Leads)]) {
+    let is_floats = |sight: &Sight| matches!(sight.content, Content::Floats(_));
+    let mut has_placed_floats = false;
+    for (slot, _, sight, leads) in &mut *chunks {
+        let Some(sight) = sight.as_ref().filter(|sight| is_floats(sight)) else { continue };
+        recent.amend(*slot, sight, leads);
+        has_placed_floats |= leads[leads.len() - sight.marks.len()..].iter().any(Option::is_some);
     }
-}
-
-/// LZ4 found nothing to repeat in a raw chunk, so only an uneven spread of its bytes could help.
-fn is_noise(bytes: &[u8]) -> bool {
-    // An odd step meets every column of a table of numbers.
-    let sample = bytes.iter().step_by((bytes.len() / ENTROPY_SAMPLES) | 1);
-    let (mut counts, mut equal_pairs, samples) = ([0; 256], 0, sample.len());
-    for &byte in sample {
-        equal_pairs += counts[usize::from(byte)];
-        counts[usize::from(byte)] += 1;
+    for (slot, row, sight, leads) in chunks {
+        let Some(sight) = sight.as_ref().filter(|sight| !(has_placed_floats && is_floats(sight))) else {
+            continue;
+        };
+        recent.amend(*slot, sight, leads);
+        if row.is_base || leads.iter().all(Option::is_none) {
+            recent.offer(*slot, sight);
+        }
     }
-    // In noise, one pair in 256 is equal.
-    230 * equal_pairs <= samples * samples.saturating_sub(1) / 2
 }

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     bodies::Shelves,
     db::{
-        Db, Table, keys,
+        Table, keys,
         rows::{self, Slot, SlotRow},
     },
     ledger::Ledger,
@@ -32,7 +32,8 @@ use crate::{
     types::{Error, Result, sync::Closing},
 };
 
-const MAX_CHUNKS_PER_PAGE: usize = 1024;
+/// A recoder gets one more, which comes before them.
+const MAX_CHUNKS_PER_PAGE: usize = 1023;
 /// Bounds the memory for a round's sketches and rows.
 const MAX_CHUNKS_PER_ROUND: usize = 1 << 17;
 
@@ -68,15 +69,17 @@ struct Dealer {
 }
 
 impl Dealer {
-    fn deal(&mut self, db: &Db, crew: &RepackCrew) -> Result<Option<Plan>> {
+    fn deal(&mut self, workshop: &Workshop, crew: &RepackCrew) -> Result<Option<Plan>> {
         let has_enough = self.room_bytes <= 0 || self.chunks >= MAX_CHUNKS_PER_ROUND || self.has_failed;
-        let is_over = has_enough || (self.chunks > 0 && !(crew.goes_on)(self.chunks as u64));
+        let is_over = has_enough
+            || workshop.recent.lock().is_full()
+            || (self.chunks > 0 && !(crew.goes_on)(self.chunks as u64));
         let Some(from) = self.next.take_if(|_| !is_over) else { return Ok(None) };
         let (mut planned, mut page_bytes) = (Vec::new(), 0);
-        let mut slots = db.scan_once(Table::Slots, &keys::slot(from));
+        let mut slots = workshop.ledger.db.scan_once(Table::Slots, &keys::slot(from));
         while let Some((key, value)) = slots.row()? {
             let (slot, row) = (Slot(keys::parse_number(key)?), rows::decode::<SlotRow>(value)?);
-            if row.is_repacked {
+            if !row.awaits_repack() {
                 continue;
             }
             page_bytes += row.size as usize;
@@ -118,6 +121,7 @@ impl Repacker {
     pub fn round(&self, crew: &RepackCrew) -> Result<RepackRound> {
         let (_turn, Ledger { db, books, .. }) = (self.turn.lock(), &*self.ledger);
         db.check_writable()?;
+        db.folder.upgrade()?;
         // In a pause, every row that has lowered the frontier is there for the scans to see.
         let from = (self.ledger.pause(), books.frontier.take()).1;
         let mut dealer = Mutex::new(Dealer {
@@ -142,7 +146,7 @@ impl Repacker {
         let workshop = Workshop { ledger, pins, pin, recent: Mutex::default(), outputs };
         let take_pages = || -> Result<Repacked> {
             let mut worker = Worker::default();
-            let deal = || self.closing.check_open().and_then(|()| dealer.lock().deal(&ledger.db, crew));
+            let deal = || self.closing.check_open().and_then(|()| dealer.lock().deal(&workshop, crew));
             while let Some(plan) = deal()? {
                 worker.repack(&workshop, plan, crew.recoder)?;
             }
