@@ -1,8 +1,9 @@
-// What the deflate lens's kernels share: block headers (RFC 1951), the bytes of a view, and a way for a warp
-// to read a stream of tokens in 32 places at once. The proto crate's `lens::deflate` is the reference.
+// What the deflate lens's kernels share: block headers (RFC 1951), the bytes of a view, and a way for a block
+// of threads to read a stream of tokens in many places at once. The proto crate's `lens::deflate` is the reference.
 #pragma once
 #include "zstd_pack.cuh"
 
+constexpr u32 LENS_THREADS = 256;
 constexpr u32 ESCAPE = 0x7F;
 constexpr u32 MATCH_FLAG = 0x80;
 enum : u32 { VIEW_END, VIEW_RAW, VIEW_HEADER, VIEW_TABLE };
@@ -37,21 +38,29 @@ struct Code {
     u16 cells[SYMBOLS];  // in the order of their codes
     u32 unused;
 
+    // A warp calls it, with a lane on each length.
     __device__ bool build(const u8* lengths, u32 symbols) {
-        for (u32 length = 0; length <= MAX_CODE_BITS; length++) counts[length] = 0;
-        for (u32 symbol = 0; symbol < symbols; symbol++) counts[lengths[symbol]]++;
-        u32 left = 1, placed = 0;
-        for (u32 length = 1; length <= MAX_CODE_BITS; length++) {
-            if (2 * left < counts[length]) return false;
-            firsts[length] = (1 << length) - 2 * left;
-            left = 2 * left - counts[length];
-            ends[length] = placed;
-            placed += counts[length];
+        const u32 length = threadIdx.x % WARP;
+        const bool is_length = length - 1 < MAX_CODE_BITS;
+        u32 count = 0;
+        __syncwarp();
+#pragma unroll 8
+        for (u32 symbol = 0; symbol < symbols; symbol++) count += is_length && lengths[symbol] == length;
+        const u32 share = is_length ? count << (MAX_CODE_BITS - length) : 0;
+        const u32 taken = running_sum(share), end = running_sum(count), all_taken = __shfl_sync(ALL_LANES, taken, WARP - 1);
+        if (all_taken > 1 << MAX_CODE_BITS) return false;
+        if (is_length) {
+            counts[length] = count;
+            ends[length] = end;
+            firsts[length] = (taken - share) >> (MAX_CODE_BITS - length);
+            u32 next = end - count;
+#pragma unroll 8
+            for (u32 symbol = 0; symbol < symbols; symbol++) {
+                if (lengths[symbol] == length) cells[next++] = symbol << 4 | length;
+            }
         }
-        unused = left;
-        for (u32 symbol = 0; symbol < symbols; symbol++) {
-            if (lengths[symbol]) cells[ends[lengths[symbol]]++] = symbol << 4 | lengths[symbol];
-        }
+        if (length == 0) unused = (1 << MAX_CODE_BITS) - all_taken;
+        __syncwarp();
         return true;
     }
 
@@ -65,10 +74,10 @@ struct Code {
         return 0;
     }
 
-    // The warp calls `each` once with every cell and its code as the stream has it.
+    // The block calls `each` once with every cell and its code as the stream has it.
     template <typename Each>
     __device__ void visit(Each each) const {
-        for (u32 i = threadIdx.x; i < ends[MAX_CODE_BITS]; i += WARP) {
+        for (u32 i = threadIdx.x; i < ends[MAX_CODE_BITS]; i += LENS_THREADS) {
             const u32 length = cells[i] & 15;
             each((u32)cells[i], __brev(firsts[length] + i - (ends[length] - counts[length])) >> (32 - length));
         }
@@ -82,53 +91,69 @@ struct BlockHeader {
     Code<288> literals;
     Code<32> distances;
     u8 lengths[320];
+    u16 length_cells[1 << 7];
 
-    // One thread calls it. It reads little past `limit`.
+    // A warp calls it. It reads little past `limit`.
     __device__ void parse(const u8* bytes, u32 bit, u32 limit) {
-        kind = NO_BLOCK;
-        if (bit + 3 > limit) return;
-        const u32 first = peek_bits(bytes, bit), stated = first >> 1 & 3;
-        is_final = first & 1;
-        end = bit + 3;
+        const u32 first = bit + 3 > limit ? NO_BLOCK << 1 : peek_bits(bytes, bit), stated = first >> 1 & 3;
+        u32 after = bit + 3;
+        __syncwarp();
         if (stated == STORED_BLOCK) {
-            end = (end + 7) / 8 * 8 + 32;
-            const u32 sizes = peek_bits(bytes, end - 32);
-            if (end > limit || (sizes & 0xFFFF) != ~sizes >> 16) return;
-            end += 8 * (sizes & 0xFFFF);
+            after = (after + 7) / 8 * 8 + 32;
+            const u32 sizes = peek_bits(bytes, after - 32);
+            after = after > limit || (sizes & 0xFFFF) != ~sizes >> 16 ? NONE : after + 8 * (sizes & 0xFFFF);
         } else if (stated == FIXED_BLOCK) {
-            for (u32 i = 0; i < 320; i++) lengths[i] = i < 144 ? 8 : i < 256 ? 9 : i < 280 ? 7 : i < 288 ? 8 : 5;
+            for (u32 i = threadIdx.x % WARP; i < 320; i += WARP) lengths[i] = i < 144 ? 8 : i < 256 ? 9 : i < 280 ? 7 : i < 288 ? 8 : 5;
             literals.build(lengths, 288);
             distances.build(lengths + 288, 32);
-        } else if (stated == DYNAMIC_BLOCK && !parse_codes(bytes, limit)) {
-            return;
+        } else if (stated == DYNAMIC_BLOCK) {
+            after = parse_codes(bytes, after, limit);
         }
-        kind = stated;
+        if (threadIdx.x % WARP == 0) {
+            kind = after == NONE ? NO_BLOCK : stated;
+            is_final = first & 1;
+            end = after;
+        }
+        __syncwarp();
     }
 
-    __device__ bool parse_codes(const u8* bytes, u32 limit) {
-        const u32 counts = peek_bits(bytes, end);
+    // Returns their end, or NONE.
+    __device__ u32 parse_codes(const u8* bytes, u32 bit, u32 limit) {
+        const u32 lane = threadIdx.x % WARP, counts = peek_bits(bytes, bit);
         const u32 literal_count = (counts & 31) + 257, distance_count = (counts >> 5 & 31) + 1, described = (counts >> 10 & 15) + 4;
-        if (literal_count > 286 || distance_count > 30) return false;
-        const u64 first_lengths = peek_bits(bytes, end + 14);
-        for (u32 i = 0; i < 19; i++) lengths[LENGTH_ORDER[i]] = i < described ? first_lengths >> 3 * i & 7 : 0;
-        if (!distances.build(lengths, 19)) return false;
-        u32 bit = end + 14 + 3 * described, last = NONE, taken = 0;
-        for (u32 filled = 0; filled < literal_count + distance_count;) {
-            if (bit > limit) return false;
-            const u64 bits = peek_bits(bytes, bit);
-            const u32 cell = distances.decode(bits, 1), symbol = cell >> 4;
-            const u32 extra = symbol < 16 ? 0 : symbol == 18 ? 7 : symbol - 14;
-            const u32 count = (symbol < 16 ? 1 : symbol == 18 ? 11 : 3) + low_bits(bits >> (cell & 15), extra);
+        if (literal_count > 286 || distance_count > 30) return NONE;
+        if (lane < 19) lengths[LENGTH_ORDER[lane]] = lane < described ? peek_bits(bytes, bit + 14) >> 3 * lane & 7 : 0;
+        if (!distances.build(lengths, 19)) return NONE;
+        for (u32 i = lane; i < 1 << 7; i += WARP) length_cells[i] = distances.decode(i, 1);
+        __syncwarp();
+
+        bit += 14 + 3 * described;
+        u64 bits = 0;
+        for (u32 filled = 0, last = NONE, taken = 0, refill_at = 0; filled < literal_count + distance_count;) {
+            if (bit >= refill_at) {
+                if (bit > limit) return NONE;
+                bits = peek_bits(bytes, bit);
+                refill_at = bit + 57 - 14;
+            }
+            const u32 cell = length_cells[bits & 127], symbol = cell >> 4;
+            u32 width = cell & 15, count = 1;
+            if (symbol >= 16) {
+                const u32 extra = symbol == 18 ? 7 : symbol - 14;
+                count = (symbol == 18 ? 11 : 3) + low_bits(bits >> width, extra);
+                width += extra;
+            }
             last = symbol < 16 ? symbol : symbol == 16 ? last : 0;
-            if (!cell || last == NONE || filled + count > literal_count + distance_count) return false;
-            bit += (cell & 15) + extra;
-            for (u32 i = 0; i < count; i++) lengths[filled++] = last;
             // Noise soon has more codes than two trees can hold.
-            taken += last ? count << (MAX_CODE_BITS - last) : 0;
-            if (taken > 2u << MAX_CODE_BITS) return false;
+            taken += last - 1 < MAX_CODE_BITS ? count << (MAX_CODE_BITS - last) : 0;
+            if (!cell || last == NONE || filled + count > literal_count + distance_count || taken > 2u << MAX_CODE_BITS) return NONE;
+#pragma unroll 1
+            for (u32 i = lane; i < count; i += WARP) lengths[filled + i] = last;
+            filled += count;
+            bit += width;
+            bits >>= width;
         }
-        end = bit;
-        return bit <= limit && lengths[END_OF_BLOCK] && literals.build(lengths, literal_count) && distances.build(lengths + literal_count, distance_count);
+        const bool is_valid = bit <= limit && literals.build(lengths, literal_count) && lengths[END_OF_BLOCK];
+        return is_valid && distances.build(lengths + literal_count, distance_count) ? bit : NONE;
     }
 
     __device__ bool has_codes() const { return kind == FIXED_BLOCK || kind == DYNAMIC_BLOCK; }
@@ -141,28 +166,50 @@ struct Progress {
     u32 stop;
 };
 
-// Takes tokens until one stops. Each lane guesses that one begins at its strip. A wrong guess mostly falls
-// into step before the strip ends, so a second try, from where the lane before has ended, makes all of them right.
+// The least of the block's values. Most should be NONE.
+__device__ __forceinline__ u32 least_in_block(u32 value) {
+    __shared__ u32 least;
+    __syncthreads();
+    if (threadIdx.x == 0) least = NONE;
+    __syncthreads();
+    if (value != NONE) atomicMin(&least, value);
+    __syncthreads();
+    return least;
+}
+
+// The sum of the values of the threads before this one.
+__device__ __forceinline__ u32 sum_before(u32 value) {
+    __shared__ u32 warp_sums[LENS_THREADS / WARP];
+    u32 sum = running_sum(value);
+    if (threadIdx.x % WARP == WARP - 1) warp_sums[threadIdx.x / WARP] = sum;
+    __syncthreads();
+    for (u32 warp = 0; warp < threadIdx.x / WARP; warp++) sum += warp_sums[warp];
+    return sum - value;
+}
+
+// Takes tokens until one stops. Each thread guesses that one begins at its strip. A wrong guess mostly falls
+// into step before the strip ends, so a second try, from where the thread before has ended, makes all of them right.
 // `walk(from, to, made, writes)` takes the tokens that begin before `to`.
 template <typename Walk>
 __device__ __forceinline__ Progress walk_in_strips(Progress all, u32 strip, Walk walk) {
-    const u32 lane = threadIdx.x;
+    __shared__ Progress reached[LENS_THREADS];
     while (!all.stop) {
-        const u32 to = all.at + (lane + 1) * strip;
+        const u32 to = all.at + (threadIdx.x + 1) * strip;
         u32 from = to - strip;
         Progress own = {};
         bool is_due = true, is_needed = true;
         do {
             if (is_due) own = walk(from, to, 0, false);
-            const u32 earlier_end = __shfl_sync(ALL_LANES, own.at, lane - 1);
-            is_needed = !low_bits(__ballot_sync(ALL_LANES, own.stop), lane);
-            is_due = lane && is_needed && earlier_end != from;
-            if (is_due) from = earlier_end;
-        } while (__ballot_sync(ALL_LANES, is_due));
-        const u32 made_before = all.made + running_sum(own.made) - own.made;
+            reached[threadIdx.x] = own;
+            is_needed = threadIdx.x <= least_in_block(own.stop ? threadIdx.x : NONE);
+            is_due = threadIdx.x && !reached[threadIdx.x - 1].stop && reached[threadIdx.x - 1].at != from;
+            if (is_due) from = reached[threadIdx.x - 1].at;
+        } while (__syncthreads_or(is_due && is_needed));
+        const u32 made_before = all.made + sum_before(own.made);
         if (is_needed) own = walk(from, to, made_before, true);
-        const u32 last = lowest_bit(__ballot_sync(ALL_LANES, own.stop) | 1u << (WARP - 1));
-        all = {__shfl_sync(ALL_LANES, own.at, last), __shfl_sync(ALL_LANES, own.made, last), __shfl_sync(ALL_LANES, own.stop, last)};
+        reached[threadIdx.x] = own;
+        all = reached[min(least_in_block(own.stop ? threadIdx.x : NONE), LENS_THREADS - 1)];
+        __syncthreads();
     }
     return all;
 }

@@ -1,11 +1,11 @@
 // From a view, which may be damaged, back to its chunk.
 //
-// A warp takes one chunk, zeroes it, and reads the view in strips. Each lane ORs its tokens' bits into place.
+// A block takes one chunk, zeroes it, and reads the view in strips. Each thread ORs its tokens' bits into place.
 // It is bound by the latency of a token, and in a zip of small files by the headers.
 #pragma once
 #include "deflate_format.cuh"
 
-constexpr u32 REBUILD_STRIP_BYTES = 132;
+constexpr u32 REBUILD_STRIP_BYTES = 68;
 
 struct CopyTask {
     u32 from;
@@ -22,17 +22,17 @@ struct Spelling {
     u32 end;
 
     __device__ void clear() {
-        __syncwarp();
-        for (u32 i = threadIdx.x; i < 512; i += WARP) literals[i] = 0;
-        distances[threadIdx.x] = 0;
+        __syncthreads();
+        for (u32 i = threadIdx.x; i < 512; i += LENS_THREADS) literals[i] = 0;
+        if (threadIdx.x < 32) distances[threadIdx.x] = 0;
         if (threadIdx.x == 0) end = 0;
-        __syncwarp();
+        __syncthreads();
     }
 
     __device__ bool learn(const u8* bytes, u32 limit) {
         clear();
-        if (threadIdx.x == 0) header.parse(bytes, 0, limit);
-        __syncwarp();
+        if (threadIdx.x < WARP) header.parse(bytes, 0, limit);
+        __syncthreads();
         if (!header.has_codes()) return false;
         header.literals.visit([&](u32 cell, u32 code) {
             const u32 symbol = cell >> 4, width = cell & 15;
@@ -44,7 +44,7 @@ struct Spelling {
             }
         });
         header.distances.visit([&](u32 cell, u32 code) { distances[cell >> 4] = (cell & 15) << 24 | code; });
-        __syncwarp();
+        __syncthreads();
         return true;
     }
 };
@@ -67,12 +67,12 @@ struct BitSink {
 };
 
 // It stops early at whatever makes no sense. The chunk's hash is the check.
-extern "C" __global__ void __launch_bounds__(WARP) rebuild_chunks(u8* memory, const CopyTask* tasks) {
+extern "C" __global__ void __launch_bounds__(LENS_THREADS) rebuild_chunks(u8* memory, const CopyTask* tasks) {
     __shared__ Spelling spelling;
     const CopyTask task = tasks[blockIdx.x];
     const u8* view = memory + task.from;
     const BitSink sink = {(u32*)(memory + task.to / 4 * 4), task.to % 4 * 8, 8 * task.to_bytes};
-    for (u32 at = threadIdx.x; at < task.to_bytes; at += WARP) memory[task.to + at] = 0;
+    for (u32 at = threadIdx.x; at < task.to_bytes; at += LENS_THREADS) memory[task.to + at] = 0;
     spelling.clear();
 
     for (Progress all = {}; all.at < task.from_bytes && all.made <= sink.limit;) {
@@ -84,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(WARP) rebuild_chunks(u8* memory, co
         } else if ((record & 0xFF) == ESCAPE && kind < ESCAPE) {
             const u8* bits = view + all.at + 5;
             if (kind > VIEW_TABLE || all.at + 5 + bytes > task.from_bytes || (kind != VIEW_RAW && !spelling.learn(bits, 8 * bytes))) return;
-            for (u32 bit = 32 * threadIdx.x; kind != VIEW_TABLE && bit < count; bit += 32 * WARP) {
+            for (u32 bit = 32 * threadIdx.x; kind != VIEW_TABLE && bit < count; bit += 32 * LENS_THREADS) {
                 const u32 width = min(count - bit, 32u);
                 sink.put(all.made + bit, peek_bits(bits, bit) & ((1ull << width) - 1), width);
             }

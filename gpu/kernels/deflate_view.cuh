@@ -1,6 +1,6 @@
 // From a chunk to its view through the deflate lens, byte for byte as the CPU makes it.
 //
-// A warp takes one chunk. Its first lane parses each block's header, all lanes fill the tables, and they
+// A block takes one chunk. Its first warp parses each block's header, all fill the tables, and they
 // read the tokens in strips. It is bound by the latency of a token, and in a zip of small files by the headers.
 #pragma once
 #include "deflate_format.cuh"
@@ -10,7 +10,7 @@ constexpr u32 MAX_GZIP_TEXT_BYTES = 256;
 constexpr u32 MAX_TOKEN_BITS = 48;
 constexpr u32 LITERAL_TABLE_BITS = 10;
 constexpr u32 DISTANCE_TABLE_BITS = 9;
-constexpr u32 VIEW_STRIP_BITS = 1056;
+constexpr u32 VIEW_STRIP_BITS = 544;
 constexpr u32 UNCHANGED = NONE - 1;
 enum : u32 { GOES_ON, BLOCK_END, CHUNK_END, NO_TOKEN };
 
@@ -41,18 +41,18 @@ struct ViewTables {
 
     template <u32 SYMBOLS>
     __device__ static void fill(u16* table, u32 bits, const Code<SYMBOLS>& code) {
-        for (u32 i = threadIdx.x; i < 1u << bits; i += WARP) table[i] = 0;
-        __syncwarp();
+        for (u32 i = threadIdx.x; i < 1u << bits; i += LENS_THREADS) table[i] = 0;
+        __syncthreads();
         code.visit([&](u32 cell, u32 first) {
             for (u32 i = first; (cell & 15) <= bits && i < 1u << bits; i += 1 << (cell & 15)) table[i] = cell;
         });
-        __syncwarp();
+        __syncthreads();
     }
 
     __device__ void parse(const u8* bytes, u32 bit, u32 limit) {
-        __syncwarp();
-        if (threadIdx.x == 0) header.parse(bytes, bit, limit);
-        __syncwarp();
+        __syncthreads();
+        if (threadIdx.x < WARP) header.parse(bytes, bit, limit);
+        __syncthreads();
         if (!header.has_codes()) return;
         fill(literals, LITERAL_TABLE_BITS, header.literals);
         fill(distances, DISTANCE_TABLE_BITS, header.distances);
@@ -101,7 +101,7 @@ __device__ u32 wrapper_bytes(const u8* bytes, u32 left) {
     return length + (flags & 2);
 }
 
-// All lanes hold the same.
+// All threads hold the same.
 struct Viewer {
     const u8* chunk;
     u32 size;
@@ -115,7 +115,7 @@ struct Viewer {
         const u32 count = end - start, bytes = (count + 7) / 8;
         if (filled + 5 + bytes <= room) {
             if (threadIdx.x == 0) store_bytes(view + filled, ESCAPE | kind << 8 | (u64)count << 16, 5);
-            for (u32 at = 4 * threadIdx.x; at < bytes; at += 4 * WARP) {
+            for (u32 at = 4 * threadIdx.x; at < bytes; at += 4 * LENS_THREADS) {
                 const u64 bits = peek_bits(source, start + 8 * at) & ((1ull << min(count - 8 * at, 32u)) - 1);
                 store_bytes(view + filled + 5 + at, bits, min(bytes - at, 4u));
             }
@@ -152,10 +152,10 @@ struct Viewer {
 
     // The first bit of the next stream, or NONE.
     __device__ u32 find_stream(u32 from) const {
-        for (; from < size; from += WARP) {
+        for (; from < size; from += LENS_THREADS) {
             const u32 at = from + threadIdx.x, length = at < size ? wrapper_bytes(chunk + at, size - at) : 0;
-            const u32 finders = __ballot_sync(ALL_LANES, length);
-            if (finders) return 8 * __shfl_sync(ALL_LANES, at + length, lowest_bit(finders));
+            if (!__syncthreads_or(length)) continue;
+            return 8 * least_in_block(at == least_in_block(length ? at : NONE) ? at + length : NONE);
         }
         return NONE;
     }
@@ -195,13 +195,13 @@ struct Viewer {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(WARP) view_chunks(u8* memory, ViewTask* tasks) {
+extern "C" __global__ void __launch_bounds__(LENS_THREADS) view_chunks(u8* memory, ViewTask* tasks) {
     __shared__ ViewTables tables;
     const ViewTask task = tasks[blockIdx.x];
     Viewer viewer = {memory + task.chunk, task.size, memory + task.view, task.room, 0, 0, {0, 0, NONE, NONE, NONE}};
     viewer.walk(tables, task.start, memory + task.header, task.header_bytes);
     viewer.put_raw(8 * task.size);
     viewer.survey.view_bytes = viewer.filled;
-    __syncwarp();
+    __syncthreads();
     if (threadIdx.x == 0) tasks[blockIdx.x].survey = viewer.survey;
 }

@@ -1,7 +1,7 @@
 // What a repack looks for in a chunk that may need a lens: its first deflate block, and its marks.
 //
 // A block takes one chunk. `find_blocks` has a thread on each byte, and the few bits that pass a quick test are
-// parsed in full by their warp's first lane, which bounds it. `find_marks` gives each thread a strip, and is
+// parsed in full by their warp, which bounds it. `find_marks` gives each thread a strip, and is
 // bound by its loads.
 #pragma once
 #include "deflate_format.cuh"
@@ -48,11 +48,11 @@ extern "C" __global__ void __launch_bounds__(SEARCH_THREADS) find_blocks(const u
             for (u32 bit = 0; bit < 8; bit++) candidates |= may_be_block(chunk, 8 * at + bit, word >> bit) << bit;
             for (u32 lanes = __ballot_sync(ALL_LANES, candidates); lanes; lanes &= lanes - 1) {
                 u32 bits = __shfl_sync(ALL_LANES, candidates, lowest_bit(lanes));
-                for (; threadIdx.x % WARP == 0 && bits; bits &= bits - 1) {
-                    const u32 bit = 8 * (at + lowest_bit(lanes)) + lowest_bit(bits);
+                for (; bits; bits &= bits - 1) {
+                    const u32 bit = 8 * (at - threadIdx.x % WARP + lowest_bit(lanes)) + lowest_bit(bits);
                     header.parse(chunk, bit, 8 * task.size);
                     if (header.kind != DYNAMIC_BLOCK || header.literals.unused || header.distances.unused % (1 << 14)) continue;
-                    atomicMin(&least, bit);
+                    if (threadIdx.x % WARP == 0) atomicMin(&least, bit);
                     has_found = true;
                 }
             }

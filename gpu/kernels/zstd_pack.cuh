@@ -21,7 +21,7 @@ __device__ __forceinline__ u32 code_of(u32 field, u32 value) {
 __device__ __forceinline__ u32 running_sum(u32 value) {
     for (u32 step = 1; step < WARP; step *= 2) {
         const u32 earlier = __shfl_sync(ALL_LANES, value, threadIdx.x - step);
-        if (threadIdx.x >= step) value += earlier;
+        if (threadIdx.x % WARP >= step) value += earlier;
     }
     return value;
 }

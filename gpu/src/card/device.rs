@@ -33,8 +33,8 @@ impl Kernel {
     pub const UNPACK_FRAMES: Self = Self { name: "unpack_frames", threads: 32 };
     pub const FIND_BLOCKS: Self = Self { name: "find_blocks", threads: 256 };
     pub const FIND_MARKS: Self = Self { name: "find_marks", threads: 256 };
-    pub const VIEW_CHUNKS: Self = Self { name: "view_chunks", threads: 32 };
-    pub const REBUILD_CHUNKS: Self = Self { name: "rebuild_chunks", threads: 32 };
+    pub const VIEW_CHUNKS: Self = Self { name: "view_chunks", threads: 256 };
+    pub const REBUILD_CHUNKS: Self = Self { name: "rebuild_chunks", threads: 256 };
     pub const TURN_PLANES: Self = Self { name: "turn_planes", threads: 256 };
     pub const COPY_EXTENTS: Self = Self { name: "copy_extents", threads: 256 };
     pub const FAULT: Self = Self { name: "fault", threads: 1 };

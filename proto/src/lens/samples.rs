@@ -175,9 +175,10 @@ pub fn strange_archive(seed: u64) -> Vec<u8> {
         // It expands a thousandfold.
         2 => gzip_member(&deflate(&vec![0xFF; 100 * size], 9, 0)),
         3 => gzip_member(&deflate(&gzip(seed, 0, size), 0, 0)),
+        // Empty members, and now and then more than a view takes.
         4 => [gzip_member(&[3, 0]), b"\x1f\x8b\x08\x1e......\x02\0..name\0comment\0..\x03\0".to_vec()]
             .concat()
-            .repeat(size / 8),
+            .repeat(if seed % 1000 == 4 { 1100 } else { 3 }),
         _ => (0..3).flat_map(|_| gzip_member(&made_up_stream(rng, size / 3))).collect(),
     };
     for _ in 0..rng.choice([0, 0, 1, 20]).unwrap_or(0) {

@@ -11,10 +11,6 @@ const MAX_HEADERS: usize = 2048;
 const MAX_TOKEN_BITS: u32 = 48;
 const LITERAL_BITS: u32 = 11;
 const DISTANCE_BITS: u32 = 10;
-/// A table's cell has the bits that its token takes in its first byte, with these flags. Its second has the
-/// length of the code and then the bytes that the view gets, and the rest is a value.
-const IS_SLOW: u32 = 1 << 6;
-const IS_MATCH: u32 = 1 << 7;
 
 /// Replaces `view` with the view of `chunk`.
 pub fn view(chunk: &[u8], guide: &Guide, view: &mut Vec<u8>) -> Survey {
@@ -153,33 +149,38 @@ impl Viewer<'_> {
         (bytes[..2] == [ESCAPE, END]).then_some(Stop::BlockEnd)
     }
 
-    /// Takes tokens until one is not in the tables, or an end is near. Literals and matches take turns at
-    /// random, so it has no branch between them.
+    /// Takes tokens until one is not in the tables, or an end is near.
     fn quick_tokens(&mut self, tables: &Tables) {
         let (chunk, limit) = (self.chunk, 2 * self.chunk.len());
-        let (mut filled, mut at) = (self.filled, self.viewed_to / 8 + 1);
-        let mut held = 8 - self.viewed_to as u32 % 8;
-        let mut bits = u64::from(low_bits(peek(chunk, self.viewed_to), held));
-        while filled < limit
-            && let Some(word) = chunk.get(at..at + 8).and_then(<[u8]>::first_chunk)
+        let (view, mut filled, mut at) = (&mut *self.view, self.filled, self.viewed_to / 8 + 1);
+        let (mut bits, mut held) = (peek(chunk, self.viewed_to), 8 - self.viewed_to as u32 % 8);
+        // A token that begins here or later is left to `token`.
+        let view = &mut view[..limit + 2];
+        while let Some(word) = chunk.get(at..).and_then(<[u8]>::first_chunk)
+            && let Some(room) = view.get_mut(filled..).and_then(<[u8]>::first_chunk_mut::<3>)
         {
+            // A token in the tables leaves bits enough for the next look, so that need not wait for the refill.
+            let first = &tables.literals[low_bits(bits, LITERAL_BITS) as usize];
             bits |= u64::from_le_bytes(*word) << held;
             at += (63 - held as usize) / 8;
             held |= 56;
-            let literal = tables.literals[low_bits(bits, LITERAL_BITS) as usize];
-            let after = bits >> (literal & 63);
-            let if_match = ((literal as i8) >> 7) as u32;
-            let distance = tables.distances[low_bits(after, DISTANCE_BITS) as usize] & if_match;
-            if (literal | distance) & IS_SLOW != 0 {
+            let after = bits >> first.width;
+            if first.bytes == 3 {
+                let distance = &tables.distances[low_bits(after, DISTANCE_BITS) as usize];
+                if distance.bytes == 0 {
+                    break;
+                }
+                room[..2].copy_from_slice(&distance.value(after).to_be_bytes());
+                room[2] = first.value(bits) as u8;
+                (bits, filled) = (after >> distance.width, filled + 3);
+                held -= u32::from(first.width + distance.width);
+            } else if first.bytes > 0 {
+                room[..2].copy_from_slice(&first.least.to_le_bytes());
+                (bits, filled) = (after, filled + usize::from(first.bytes));
+                held -= u32::from(first.width);
+            } else {
                 break;
             }
-            let value = |cell: u32, bits| (cell >> 16) + (low_bits(bits, cell & 63) >> (cell >> 8 & 15));
-            let token = value(literal, bits) << (16 & if_match)
-                | u32::from((value(distance, after) as u16).swap_bytes());
-            self.view[filled..filled + 4].copy_from_slice(&token.to_le_bytes());
-            filled += (literal >> 12 & 3) as usize;
-            bits = after >> (distance & 63);
-            held -= (literal & 63) + (distance & 63);
         }
         (self.filled, self.viewed_to) = (filled, 8 * at - held as usize);
     }
@@ -207,34 +208,67 @@ pub fn read_token(codes: &Codes, bits: u64) -> Option<([u8; 3], usize, u32)> {
     Some(([MATCH | high, low, length as u8], 3, width + code_bits + extra))
 }
 
+#[derive(Clone, Copy, Default)]
+#[repr(align(8))]
+struct Cell {
+    /// The least value of a length or a distance, or a literal's bytes in the view.
+    least: u16,
+    extra_mask: u16,
+    code_bits: u8,
+    /// With the extra bits.
+    width: u8,
+    /// Of the token in the view, or 0 if the cell is empty.
+    bytes: u8,
+}
+
+impl Cell {
+    #[inline(always)]
+    fn value(&self, bits: u64) -> u16 {
+        self.least + ((bits >> self.code_bits) as u16 & self.extra_mask)
+    }
+}
+
 struct Tables {
-    literals: [u32; 1 << LITERAL_BITS],
-    distances: [u32; 1 << DISTANCE_BITS],
+    literals: [Cell; 1 << LITERAL_BITS],
+    distances: [Cell; 1 << DISTANCE_BITS],
 }
 
 impl Tables {
     fn new(codes: &Codes) -> Self {
-        fn fill(table: &mut [u32], code: u32, length: u32, (value, extra): (u32, u32), flags: u32) {
+        fn fill(table: &mut [Cell], code: u32, length: u32, (least, extra): (u32, u32), bytes: usize) {
             if 1 << length <= table.len() {
-                let cell = value << 16 | length << 8 | flags | (length + extra);
+                let (code_bits, width) = (length as u8, (length + extra) as u8);
+                let cell = Cell {
+                    least: least as u16,
+                    extra_mask: (1 << extra) - 1,
+                    code_bits,
+                    width,
+                    bytes: bytes as u8,
+                };
                 table[code as usize..].iter_mut().step_by(1 << length).for_each(|it| *it = cell);
             }
         }
-        let mut tables = Self { literals: [IS_SLOW; _], distances: [IS_SLOW; _] };
+        let mut tables = Self { literals: [Cell::default(); _], distances: [Cell::default(); _] };
         codes.literals.visit(|symbol, code, length| {
             if let Ok(byte) = u8::try_from(symbol) {
                 let ([first, second, _], bytes) = literal(byte);
-                let value = u16::from_le_bytes([first, second]).into();
-                fill(&mut tables.literals, code, length, (value, 0), (bytes as u32) << 12);
-            } else if let Some(range) =
-                (symbol != END_OF_BLOCK && symbol != 284).then(|| length_range(symbol)).flatten()
+                fill(
+                    &mut tables.literals,
+                    code,
+                    length,
+                    (u16::from_le_bytes([first, second]).into(), 0),
+                    bytes,
+                );
+            } else if symbol != END_OF_BLOCK
+                && symbol != 284
+                && let Some(range) = length_range(symbol)
             {
-                fill(&mut tables.literals, code, length, range, IS_MATCH | 3 << 12);
+                fill(&mut tables.literals, code, length, range, 3);
             }
         });
         codes.distances.visit(|symbol, code, length| {
             if let Some((least, extra)) = distance_range(symbol) {
-                fill(&mut tables.distances, code, length, (u32::from(MATCH) << 8 | least, extra), 0);
+                fill(&mut tables.distances, code, length, (u32::from(MATCH) << 8 | least, extra), 3);
             }
         });
         tables
