@@ -11,5 +11,7 @@ mod format;
 mod harness;
 mod health;
 mod lfs;
+mod mirror;
+mod oci;
 mod s3;
 mod soak;

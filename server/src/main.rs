@@ -3,8 +3,8 @@
 //! A module uses only those to its left:
 //!
 //! ```text
-//! config < logging | metrics < requests < listener < web < native | s3 | lfs | cache | status < routes
-//!     < daemon < cli
+//! config < logging | metrics < requests < listener < web < native | s3 | lfs | cache | oci | mirror | status
+//!     < routes < daemon < cli
 //! ```
 
 mod cache;
@@ -15,7 +15,9 @@ mod lfs;
 mod listener;
 mod logging;
 mod metrics;
+mod mirror;
 mod native;
+mod oci;
 mod requests;
 mod routes;
 mod s3;

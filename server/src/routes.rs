@@ -6,7 +6,7 @@ use http::{Method, StatusCode, header::CONNECTION};
 use crate::{
     cache, lfs,
     listener::Routes,
-    native,
+    mirror, native, oci,
     status::{self, StatusPage},
     web::{self, App, problem::Problem},
 };
@@ -15,6 +15,8 @@ pub fn main_port(app: App, status_page: StatusPage) -> Routes {
     let usual = native::routes()
         .merge(lfs::routes())
         .merge(cache::routes())
+        .merge(oci::routes(app.is_tls))
+        .merge(mirror::routes())
         .merge(status::routes(status_page))
         .method_not_allowed_fallback(async |method: Method| Problem::wrong_method(&method))
         .fallback(async || Problem::unknown_route())

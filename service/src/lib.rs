@@ -6,8 +6,8 @@
 //! A module uses only those to its left:
 //!
 //! ```text
-//! config | error | metrics | stall < access < pipeline < keeper < local < origin < edge < buckets
-//!     < notes | patch < multipart < jobs < health
+//! image < config | error | metrics | stall < access < pipeline < keeper < local < origin < edge < buckets
+//!     < notes | patch < multipart < registry < jobs < health
 //! ```
 
 mod access;
@@ -16,6 +16,7 @@ pub mod config;
 mod edge;
 mod error;
 mod health;
+pub mod image;
 mod jobs;
 mod keeper;
 mod local;
@@ -25,6 +26,7 @@ pub mod notes;
 mod origin;
 pub mod patch;
 mod pipeline;
+pub mod registry;
 mod stall;
 
 pub use self::{
@@ -46,11 +48,13 @@ pub use self::{
     metrics::register,
     origin::{
         backend::{
-            ETAG, KEPT_HEADERS, LAYOUT, LockAnswer, LockRequest, ORIGIN_TAG, UNKNOWN_SIZE, known, part_sizes,
+            ETAG, KEPT_HEADERS, LAYOUT, LockAnswer, LockRequest, ORIGIN_TAG, Protocol, SHA256, UNKNOWN_SIZE,
+            age_of, known, part_sizes, sha256_of,
         },
         configure::Origins,
+        hub::{HubItem, HubPart, Snapshot, is_commit},
         key::{OriginKey, shared_kind, stored_kind},
-        lfs::link::LFS_MEDIA_TYPE,
+        link::LFS_MEDIA_TYPE,
     },
     pipeline::{
         Pipeline,

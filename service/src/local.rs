@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use quern_proto::{BucketName, ObjectId, wire::ObjectItem};
+use quern_proto::{BucketName, ObjectId, limits::MAX_PAGE_ITEMS, wire::ObjectItem};
 use quern_store::{Bucket, Hold, HoldKey, HoldKind, NewHold, Precondition, Reader, Store};
 use tokio::task::spawn_blocking;
 
@@ -56,6 +56,30 @@ impl Local {
     /// and heals it.
     pub fn open_sound(&self, key: &HoldKey) -> Result<Option<(Hold, Reader)>> {
         Ok(self.store().read_hold(&self.name, key)?.filter(|(_, reader)| !reader.is_known_damaged()))
+    }
+
+    /// Blocks. There are no bytes if it has more than `max_bytes`.
+    pub fn read_small(&self, key: &HoldKey, max_bytes: u64) -> Result<Option<(Hold, Option<Vec<u8>>)>> {
+        let Some((hold, reader)) = self.open_sound(key)? else { return Ok(None) };
+        let mut bytes = (reader.size() <= max_bytes).then(|| vec![0; reader.size() as usize]);
+        bytes.as_mut().map(|bytes| reader.read_at(0, bytes)).transpose()?;
+        Ok(Some((hold, bytes)))
+    }
+
+    /// Blocks. Passes on every hold of a kind whose key begins with `prefix`, a page at a time.
+    pub fn walk(
+        &self,
+        kind: HoldKind,
+        prefix: &str,
+        mut visit: impl FnMut(Vec<(HoldKey, Hold)>) -> Result<()>,
+    ) -> Result<()> {
+        let mut from = Vec::new();
+        loop {
+            let page = self.store().list_holds(&self.name, kind, prefix.as_bytes(), &from, MAX_PAGE_ITEMS)?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            from = [&last.key[..], &[0]].concat();
+            visit(page)?;
+        }
     }
 
     pub fn missing(&self, locator: Locator) -> Error {

@@ -96,6 +96,14 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("PUT", "/cache/{bucket}/{*key}", "writer", 201),
     ("DELETE", "/cache/{bucket}/{*key}", "writer", 204),
     ("PROPFIND", "/cache/{bucket}/{*key}", "reader", 207),
+    ("GET HEAD", "/mirror/{bucket}/", "reader", 404),
+    ("GET HEAD", "/mirror/{bucket}/{*path}", "reader", 404),
+    ("GET HEAD", "/v2", "reader writer neighbour monitor", 200),
+    ("GET HEAD", "/v2/", "reader writer neighbour monitor", 200),
+    ("GET HEAD", "/v2/_token", "nobody reader writer neighbour monitor", 200),
+    ("GET HEAD", "/v2/_catalog", "reader writer neighbour monitor", 200),
+    // tests/oci/access.rs walks the operations behind it.
+    ("GET HEAD", "/v2/{*path}", "reader", 404),
 ];
 const EVERYONE: &str = "nobody wrong reader writer editor appender neighbour monitor admin";
 
@@ -119,8 +127,10 @@ fn the_walk_leaves_out_no_route() {
 #[tokio::test]
 async fn openapi_describes_every_native_route_with_the_right_that_it_needs() {
     let mut walked = BTreeSet::new();
-    let is_native =
-        |path: &str| !path.starts_with("/lfs") && !path.starts_with("/cache") && !path.ends_with("names/");
+    let is_native = |path: &str| {
+        !["/lfs", "/cache", "/mirror", "/v2"].iter().any(|it| path.starts_with(it))
+            && !path.ends_with("names/")
+    };
     for &(methods, path, allowed, _) in ROUTES.iter().filter(|route| is_native(route.1)) {
         let right = match allowed {
             "reader" => "read",
@@ -184,6 +194,7 @@ async fn every_route_lets_in_only_the_tokens_with_its_right() {
             ("{part}", "1"),
             ("{kind}", "name"),
             ("{*key}", "a"),
+            ("{*path}", "one/a/tags/list"),
         ];
         let path = values.iter().fold(pattern.to_owned(), |path, (key, value)| path.replace(key, value));
         for method in ["GET", "HEAD", "PUT", "POST", "DELETE", "PROPFIND"] {

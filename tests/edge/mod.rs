@@ -4,7 +4,7 @@ mod bad_days;
 mod changes;
 mod commands;
 mod faults;
-mod front;
+pub mod front;
 mod lfs_origin;
 mod model;
 mod offline;

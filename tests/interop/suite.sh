@@ -39,12 +39,12 @@ follow() {
     source "$SCRATCH/recipe.sh" >"$SCRATCH/recipe.log"
 }
 
-# start_nginx FILE: the file is what its http block holds. Requests are logged in access.log.
+# start_nginx FILE [PROCESSES]: the file is what its http block holds. Requests are logged in access.log.
 start_nginx() {
     apt_unpack nginx nginx
     cat >"$SCRATCH/nginx.conf" <<END
 daemon off;
-master_process off;
+${2:-master_process off;}
 pid nginx.pid;
 events {}
 http {

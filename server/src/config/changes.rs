@@ -29,7 +29,7 @@ impl Config {
         compare!(StoreConfig in store: cache, download_buffers, rebuilt_cache, reserve, salvage);
         compare!(Limits in limits: max_object_size, header_timeout, idle_timeout, stall_timeout, drain_timeout;
             except max_connections);
-        compare!(GcConfig in gc: interval);
+        compare!(GcConfig in gc: interval, blob_grace);
         compare!(ScrubConfig in scrub: interval, rate);
         compare!(S3Config in s3: listen, multipart_expiry);
         compare!(RepackConfig in repack: idle);

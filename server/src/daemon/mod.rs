@@ -102,7 +102,15 @@ impl Daemon {
         )?;
         let status_page = StatusPage::start(config.engine.mode, store.clone(), Arc::clone(&pipeline));
         let buckets = Arc::new(Buckets::new(&config.buckets, &origins, Arc::clone(&pipeline)));
-        let jobs = Jobs::launch(config.gc, config.scrub, config.repack, Arc::clone(&pipeline), &registry)?;
+        let images = Arc::new(quern_service::registry::Registry::new(config.gc.blob_grace.0));
+        let jobs = Jobs::launch(
+            config.gc,
+            config.scrub,
+            config.repack,
+            Arc::clone(&pipeline),
+            Arc::clone(&images),
+            &registry,
+        )?;
         let health = Health::start(
             &config.engine,
             Arc::clone(&pipeline),
@@ -113,6 +121,7 @@ impl Daemon {
         let app = App(Arc::new(Components {
             buckets: Arc::clone(&buckets),
             health,
+            images,
             jobs,
             policy: RwLock::new(Arc::new(policy)),
             is_tls: config.tls.is_some(),

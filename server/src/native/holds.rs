@@ -14,7 +14,9 @@ use quern_proto::{
     limits::{MAX_NAME_BYTES, MAX_PAGE_ITEMS},
     wire::{HoldItem, HoldKind, KeysRequest, METADATA_HEADER, Page},
 };
-use quern_service::{Algorithm, Caller, Error, Found, Locator, OriginKey, UNKNOWN_SIZE, known, stored_kind};
+use quern_service::{
+    Algorithm, Caller, Error, Found, Locator, OriginKey, SHA256, UNKNOWN_SIZE, known, sha256_of, stored_kind,
+};
 use quern_store::{Hold, HoldKey, Metadata};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -134,7 +136,7 @@ pub async fn put(
     let (bucket, (key, locator)) = (app.buckets.append(&caller, path.bucket()?)?, key_in(&path)?);
     let (patched, metadata) =
         (Patched::parse(&caller, &bucket, query.base, query.size)?, metadata(request.headers())?);
-    let algorithm = key.needs_sha256().then_some(Algorithm::Sha256);
+    let algorithm = (key.needs_sha256() || metadata.contains_key(SHA256)).then_some(Algorithm::Sha256);
     let (put, body) = transfer::begin(bucket, Some(locator), request).await?;
     let mut pending = Patched::receive(patched, put, algorithm.as_slice(), body).await?;
     if !key.fits(pending.id, pending.digests.get(Algorithm::Sha256)) {
@@ -142,6 +144,9 @@ pub async fn put(
             "digest_mismatch",
             "the key is not the body's hash, so nothing was stored",
         ));
+    }
+    if metadata.contains_key(SHA256) {
+        pending.verify(Algorithm::Sha256, sha256_of(&metadata).as_slice().as_flattened())?;
     }
     pending.metadata = metadata;
     Ok((StatusCode::CREATED, Json(item(key.text, pending.commit().await?.hold)?)))

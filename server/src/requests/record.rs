@@ -102,7 +102,7 @@ impl Record {
             token: noted.token.get().map(String::as_str),
             method: self.method.as_str(),
             path: &self.path,
-            bucket: noted.route.get().and_then(|route| route.bucket_in(&self.path)),
+            bucket: noted.bucket.get().cloned().or_else(|| noted.route.get()?.bucket_in(&self.path)),
             status: status.as_u16(),
             error: self.code.as_ref().map(|code| code.0.as_ref()).or(broken_by),
             received_bytes: noted.received_bytes.load(Relaxed),

@@ -20,6 +20,7 @@ pub struct Remarks(pub(super) Arc<Noted>);
 pub(super) struct Noted {
     pub route: OnceLock<Route>,
     pub token: OnceLock<String>,
+    pub bucket: OnceLock<BucketName>,
     pub act: OnceLock<&'static str>,
     pub received_bytes: AtomicU64,
     pub has_whole_body: AtomicBool,
@@ -28,6 +29,11 @@ pub(super) struct Noted {
 impl Remarks {
     pub fn note_route(&self, route: Route) {
         self.0.route.get_or_init(|| route);
+    }
+
+    /// For a route whose pattern does not show it.
+    pub fn note_bucket(&self, bucket: &BucketName) {
+        self.0.bucket.get_or_init(|| bucket.clone());
     }
 
     /// Only once the credentials are proved: a name that is merely claimed may be a misplaced secret.

@@ -20,6 +20,27 @@ pub trait Tag: Copy + FromStr + PartialEq {}
 
 impl Tag for ObjectId {}
 
+/// Another server's entity tag, which is only ever compared.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ForeignTag(blake3::Hash);
+
+impl Tag for ForeignTag {}
+
+impl ForeignTag {
+    /// With or without its quotes.
+    pub fn of(text: &str) -> Self {
+        Self(blake3::hash(text.trim_start_matches("W/").trim_matches('"').as_bytes()))
+    }
+}
+
+impl FromStr for ForeignTag {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        if text.is_empty() { Err(()) } else { Ok(Self::of(text)) }
+    }
+}
+
 /// What conditions are tested against. The id is the entity tag.
 #[derive(Debug, Clone, Copy)]
 pub struct Version<T = ObjectId> {

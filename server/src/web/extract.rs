@@ -81,7 +81,7 @@ pub async fn discard(body: Body) -> Result<(), Problem> {
     collect(body, MAX_BODY_BYTES).await.map(drop)
 }
 
-async fn collect(body: Body, max_bytes: usize) -> Result<Bytes, Problem> {
+pub async fn collect(body: Body, max_bytes: usize) -> Result<Bytes, Problem> {
     let reading = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, max_bytes).collect());
     match reading.await.map_err(|_| quern_service::Error::BodyStalled(BODY_TIMEOUT))? {
         Ok(collected) => Ok(collected.to_bytes()),

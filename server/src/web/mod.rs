@@ -21,7 +21,7 @@ use http::{
     request::Parts,
 };
 use parking_lot::RwLock;
-use quern_service::{Buckets, Caller, Health, Jobs, Policy, check_origin};
+use quern_service::{Buckets, Caller, Health, Jobs, Policy, check_origin, registry::Registry};
 
 use self::problem::Problem;
 use crate::{
@@ -36,6 +36,7 @@ pub struct App(pub Arc<Components>);
 pub struct Components {
     pub buckets: Arc<Buckets>,
     pub health: Health,
+    pub images: Arc<Registry>,
     pub jobs: Arc<Jobs>,
     pub policy: RwLock<Arc<Policy>>,
     pub exporter: Arc<Exporter>,

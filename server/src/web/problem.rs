@@ -11,7 +11,7 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use quern_proto::{IdError, NameError, wire};
-use quern_service::{BrowserRefusal, Denied, OriginError};
+use quern_service::{BrowserRefusal, Denied, OriginError, image::Invalid};
 
 use crate::requests::ErrorCode;
 
@@ -37,6 +37,10 @@ impl Problem {
     /// For a protocol that has its own form of error.
     pub fn into_parts(self) -> (StatusCode, &'static str, String) {
         (self.status, self.code, self.detail)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status == StatusCode::NOT_FOUND
     }
 
     /// Whether the same request may well succeed in a moment.
@@ -105,6 +109,7 @@ impl From<quern_service::Error> for Problem {
             TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             BodyBroken(_) => (StatusCode::BAD_REQUEST, "body_incomplete"),
             BodyStalled(_) => (StatusCode::REQUEST_TIMEOUT, "body_stalled"),
+            Image(cause) => return cause.into(),
             Origin(ref cause @ OriginError::Throttled(wait)) => {
                 let (status, code) = cause.status_and_code();
                 return Self {
@@ -148,6 +153,18 @@ impl From<quern_store::Error> for Problem {
             _ => return Self::internal(error),
         };
         Self::new(status, code, error)
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(invalid: Invalid) -> Self {
+        let code = match invalid {
+            Invalid::Repository => "invalid_name",
+            Invalid::Digest => "invalid_digest",
+            Invalid::Tag | Invalid::Manifest(_) => "invalid_manifest",
+            Invalid::MissingPart(_) => "manifest_incomplete",
+        };
+        Self::bad_request(code, invalid)
     }
 }
 

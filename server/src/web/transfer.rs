@@ -21,7 +21,7 @@ use quern_service::{Found, Locator, Put, Readable, UNKNOWN_SIZE, Writable, known
 use quern_store::Precondition;
 
 use super::{
-    conditions::{Conditions, Selection, Version},
+    conditions::{Conditions, Selection, Tag, Version},
     problem::Problem,
 };
 
@@ -35,18 +35,34 @@ pub async fn send(
     if headers.contains_key(IF_MATCH) {
         bucket.identify(&locator).await?;
     }
+    let (mut response, found) = send_tagged(bucket, locator, method, headers, |found| found.id).await?;
+    if let Some(id) = known(found.id).filter(|_| !response.status().is_client_error()) {
+        response.headers_mut().insert(ETAG, entity_tag(id)?);
+    }
+    Ok(response)
+}
+
+/// The same, for a protocol that has entity tags of its own, and adds the header itself.
+pub async fn send_tagged<T: Tag + 'static>(
+    bucket: Readable,
+    locator: Locator,
+    method: &Method,
+    headers: &HeaderMap,
+    tag_of: fn(&Found) -> T,
+) -> Result<(Response, Found), Problem> {
     let (conditions, wants_body) = (Conditions::new(method, headers), method == Method::GET);
-    let choose = move |Found { id, size, hold }| {
-        let version = Version { id, modified: hold.map(|hold| hold.modified) };
-        let selection = conditions.select(version, size);
+    let choose = move |found: Found| {
+        let version = Version { id: tag_of(&found), modified: found.hold.as_ref().map(|hold| hold.modified) };
+        let (size, selection) = (found.size, conditions.select(version, found.size));
         let range = match &selection {
             Selection::Whole if wants_body => Some(0..size),
             Selection::Part(part) => Some(part.clone()),
             _ => None,
         };
-        ((version, size, selection), range)
+        ((found, selection), range)
     };
-    let ((version, size, selection), download) = bucket.get(locator, choose).await?;
+    let ((found, selection), download) = bucket.get(locator, choose).await?;
+    let size = found.size;
 
     let mut response = Response::new(match download {
         Some(download) => Body::from_stream(download),
@@ -68,7 +84,7 @@ pub async fn send(
             let problem = Problem::new(StatusCode::RANGE_NOT_SATISFIABLE, "range_not_satisfiable", detail);
             let mut response = problem.into_response();
             response.headers_mut().typed_insert(headers::ContentRange::unsatisfied_bytes(size));
-            return Ok(response);
+            return Ok((response, found));
         }
     };
     *response.status_mut() = status;
@@ -80,15 +96,12 @@ pub async fn send(
         headers.insert(ACCEPT_RANGES, const { HeaderValue::from_static("bytes") });
     }
     headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/octet-stream") });
-    if let Some(id) = known(version.id) {
-        headers.insert(ETAG, entity_tag(id)?);
-    }
-    if let Some(modified) = version.modified {
-        headers.insert(LAST_MODIFIED, header_value(httpdate::fmt_http_date(modified))?);
+    if let Some(hold) = &found.hold {
+        headers.insert(LAST_MODIFIED, header_value(httpdate::fmt_http_date(hold.modified))?);
         // A date alone would let caches guess how long the name stays the same.
         headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-cache") });
     }
-    Ok(response)
+    Ok((response, found))
 }
 
 /// Checks an upload's head, and returns it and its body as the service takes them.
@@ -104,13 +117,15 @@ pub async fn begin(
     }
     let condition = write_condition(&bucket, locator.as_ref(), &head.method, &head.headers).await?;
     let put = Put { bucket, locator, expected_id: None, declared_size: body.size_hint().exact(), condition };
+    Ok((put, frames(body)))
+}
+
+pub fn frames(body: Body) -> impl Stream<Item = Result<Bytes, axum::Error>> {
     // hyper reports a body's end only on its next turn, though its length already shows it.
     let mut frames = body.into_data_stream();
-    let frames =
-        stream::poll_fn(
-            move |cx| if frames.is_end_stream() { Poll::Ready(None) } else { frames.poll_next_unpin(cx) },
-        );
-    Ok((put, frames))
+    stream::poll_fn(
+        move |cx| if frames.is_end_stream() { Poll::Ready(None) } else { frames.poll_next_unpin(cx) },
+    )
 }
 
 /// Tests a write's conditions now, before any body is read, and returns what must still be so at its commit.
@@ -147,6 +162,6 @@ pub fn entity_tag(id: ObjectId) -> Result<HeaderValue, Problem> {
     header_value(format!("\"{id}\""))
 }
 
-fn header_value(text: String) -> Result<HeaderValue, Problem> {
+pub fn header_value(text: String) -> Result<HeaderValue, Problem> {
     HeaderValue::try_from(text).map_err(Problem::internal)
 }

@@ -7,11 +7,13 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use bytesize::ByteSize;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use quern_proto::{
     BucketName, ObjectId,
     wire::{ListedChunk, ObjectItem},
 };
-use quern_store::{Bucket, Hold, HoldKey, HoldKind, Precondition, Reader};
+use quern_store::{Bucket, Hold, HoldKey, HoldKind, Metadata, Precondition, Reader};
 
 use super::{
     activity::Activity,
@@ -24,7 +26,7 @@ use crate::{
     error::{Error, Result, origin},
     keeper::{Content, Found, Intake, Keeper, ListQuery, Listed, Locator},
     local::Local,
-    origin::backend::{LockAnswer, LockRequest},
+    origin::backend::{LockAnswer, LockRequest, Protocol},
 };
 
 #[derive(Clone)]
@@ -32,6 +34,7 @@ pub struct OpenBucket<Right> {
     pub(super) kind: BucketKind,
     skips_md5: bool,
     pub(super) only_appends: bool,
+    must_ask: bool,
     activity: Arc<Activity>,
     right: PhantomData<Right>,
 }
@@ -63,6 +66,12 @@ pub struct Source {
     pub(super) reader: Reader,
 }
 
+impl Source {
+    pub(crate) fn is_known_damaged(&self) -> bool {
+        self.reader.is_known_damaged()
+    }
+}
+
 impl From<(Hold, Reader)> for Source {
     fn from((hold, reader): (Hold, Reader)) -> Self {
         Self { range: 0..hold.size, hold, reader }
@@ -71,7 +80,7 @@ impl From<(Hold, Reader)> for Source {
 
 impl<Right> OpenBucket<Right> {
     pub(super) fn new(kind: BucketKind, skips_md5: bool, activity: Arc<Activity>) -> Self {
-        Self { kind, skips_md5, only_appends: false, activity, right: PhantomData }
+        Self { kind, skips_md5, only_appends: false, must_ask: false, activity, right: PhantomData }
     }
 
     pub(crate) fn counts(&self) -> Arc<Counts> {
@@ -111,6 +120,11 @@ impl<Right> OpenBucket<Right> {
         self.edge().is_some()
     }
 
+    /// `None` unless it is a mirror.
+    pub fn protocol(&self) -> Option<Protocol> {
+        Some(self.edge()?.origin.mirror()?.protocol())
+    }
+
     /// Whether S3's entity tags go without an MD5 here.
     pub fn skips_md5(&self) -> bool {
         self.skips_md5
@@ -122,9 +136,12 @@ impl<Right> OpenBucket<Right> {
 
     /// The same bucket, if the caller may read it too.
     pub fn for_reading(&self, caller: &Caller) -> std::result::Result<Readable, Denied> {
-        caller
-            .read(self.name())
-            .map(|()| Readable::new(self.kind.clone(), self.skips_md5, Arc::clone(&self.activity)))
+        caller.read(self.name()).map(|()| self.for_own_reading())
+    }
+
+    /// For reads whose results the caller does not see.
+    pub(crate) fn for_own_reading(&self) -> Readable {
+        Readable::new(self.kind.clone(), self.skips_md5, Arc::clone(&self.activity))
     }
 
     /// Fetches an object whose id nobody knows yet, so that the next look finds one.
@@ -135,6 +152,25 @@ impl<Right> OpenBucket<Right> {
 }
 
 impl Readable {
+    /// Its reads ask the origin, if that can be asked, however fresh a copy is.
+    pub fn rechecking(self, must_ask: bool) -> Self {
+        Self { must_ask, ..self }
+    }
+
+    /// All of an object and its metadata, read as a client would: a mirror may have to serve it without a copy.
+    pub async fn document(&self, key: HoldKey, max_bytes: u64) -> Result<(Metadata, Vec<u8>)> {
+        let choose = move |found: Found| (found.hold, Some(0..found.size));
+        let (hold, pieces) = self.get(Locator::Key(key), choose).await?;
+        let (mut pieces, mut bytes) = (stream::iter(pieces).flatten(), Vec::new());
+        while let Some(piece) = pieces.try_next().await? {
+            bytes.extend(piece);
+            if bytes.len() as u64 > max_bytes {
+                return Err(Error::TooLarge(ByteSize(max_bytes)));
+            }
+        }
+        Ok((hold.map(|hold| hold.metadata).unwrap_or_default(), bytes))
+    }
+
     /// Finds an object and asks `choose` which of its bytes to send, if any. The first of them are read
     /// here too: a small object then needs no second trip, and early damage gets a proper error.
     pub async fn get<T: Send + 'static>(
@@ -142,8 +178,11 @@ impl Readable {
         locator: Locator,
         choose: impl Fn(Found) -> (T, Option<Range<u64>>) + Send + Sync + 'static,
     ) -> Result<(T, Option<Counted<Content>>)> {
-        let (choice, content) =
-            self.kind.get(locator, choose).await.inspect_err(|error| self.count_miss(error))?;
+        let got = match self.edge().filter(|_| self.must_ask) {
+            Some(edge) => Box::pin(edge.read(locator, true, choose)).await,
+            None => self.kind.get(locator, choose).await,
+        };
+        let (choice, content) = got.inspect_err(|error| self.count_miss(error))?;
         let counts = self.counts();
         counts.hits.fetch_add(1, Relaxed);
         Ok((choice, content.map(|bytes| Counted { bytes, counts })))
@@ -187,15 +226,7 @@ impl Readable {
     /// All of an object, for the daemon's own use. `None` if it is larger than `max_bytes`.
     pub async fn read_small(&self, key: HoldKey, max_bytes: u64) -> Result<Option<Vec<u8>>> {
         self.kind.bring(&key).await.inspect_err(|error| self.count_miss(error))?;
-        let read = move |local: &Local| {
-            let (_, reader) = local.open_sound(&key)?.ok_or(Error::NoKey(key))?;
-            if reader.size() > max_bytes {
-                return Ok(None);
-            }
-            let mut bytes = vec![0; reader.size() as usize];
-            reader.read_at(0, &mut bytes)?;
-            Ok(Some(bytes))
-        };
+        let read = move |local: &Local| Ok(local.read_small(&key, max_bytes)?.ok_or(Error::NoKey(key))?.1);
         let local = self.local();
         local.blocking(read).await.inspect_err(|error| {
             self.count_miss(error);
@@ -299,8 +330,11 @@ impl Writable {
     }
 
     /// Keeps the copies of the keys with this prefix from eviction, or lets them go. Says whether that is a change.
-    pub async fn set_pinned(&self, prefix: HoldKey, is_pinned: bool) -> Result<bool> {
-        let local = &self.edge().ok_or(origin::Error::Missing)?.local;
+    pub async fn set_pinned(&self, mut prefix: HoldKey, is_pinned: bool) -> Result<bool> {
+        let Edge { local, origin, .. } = self.edge().ok_or(origin::Error::Missing)?;
+        if let Some(mirror) = origin.mirror().filter(|_| prefix.kind == HoldKind::Name) {
+            prefix.key = mirror.pin_for(&String::from_utf8_lossy(&prefix.key)).into();
+        }
         local.blocking(move |local| Ok(local.store().set_pinned(&local.name, &prefix, is_pinned)?)).await
     }
 

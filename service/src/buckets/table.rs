@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     access::policy::{Caller, Denied},
-    config::BucketConfig,
+    config::{BucketConfig, DOCKER_HUB},
     edge::Edge,
     local::Local,
     origin::{configure::Origins, watched::Origin},
@@ -89,6 +89,20 @@ impl Buckets {
     /// For a refusal that comes before the caller's rights are looked at.
     pub fn has_origin(&self, name: &BucketName) -> bool {
         self.configured.read().get(name).is_some_and(|configured| configured.edge.is_some())
+    }
+
+    /// The bucket that `/v2/FIRST/…` means, if it is a mirror of the registry that the name belongs to and not `first`.
+    /// containerd says which registry that is, and Docker means its Hub.
+    pub fn mirror_for(&self, first: Option<&BucketName>, registry: Option<&str>) -> Option<BucketName> {
+        let table = self.configured.read();
+        let is_named = first.is_some_and(|first| match registry {
+            Some(_) => table.get(first).is_some_and(|bucket| bucket.config.mirrored_registry().is_some()),
+            None => table.contains_key(first) || self.pipeline.store.bucket(first).is_some(),
+        });
+        let registry = Some(registry.unwrap_or(DOCKER_HUB)).filter(|_| !is_named)?;
+        let mut mirrors =
+            table.iter().filter(|(_, it)| it.config.mirrored_registry().as_deref() == Some(registry));
+        mirrors.next().map(|(name, _)| name.clone())
     }
 
     /// Those that the caller may read, by name.

@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 use super::{period::Period, secret::Secret};
 
+/// What clients call the registry that a name without a host belongs to.
+pub const DOCKER_HUB: &str = "docker.io";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_REVALIDATE_AFTER: Duration = Duration::from_secs(60);
 
@@ -21,6 +23,9 @@ pub enum OriginUrl {
         bucket: BucketName,
     },
     Lfs(Url),
+    Registry(Url),
+    Web(Url),
+    Hub(Url),
     /// The prefix is empty or ends in `/`.
     S3 {
         bucket: String,
@@ -33,8 +38,7 @@ impl TryFrom<String> for OriginUrl {
 
     /// No message repeats the text, which may hold a password.
     fn try_from(text: String) -> anyhow::Result<Self> {
-        const FORMS: &str =
-            "an origin is http(s)://HOST/v1/buckets/BUCKET, lfs+http(s)://HOST/PATH or s3://BUCKET/PREFIX";
+        const FORMS: &str = "an origin is http(s)://HOST/v1/buckets/BUCKET, s3://BUCKET/PREFIX, or http(s)://HOST/PATH after lfs+, oci+, web+ or hf+";
         const NO_PASSWORD: &str = "credentials go in origin_user and origin_secret, not in the address";
         let text = text.trim().trim_end_matches('/');
         if let Some(place) = text.strip_prefix("s3://") {
@@ -46,12 +50,17 @@ impl TryFrom<String> for OriginUrl {
             let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
             return Ok(Self::S3 { bucket: bucket.into(), prefix });
         }
-        let lfs = text.strip_prefix("lfs+");
-        let url = Url::parse(lfs.unwrap_or(text)).ok().context(FORMS)?;
+        let (kind, address) =
+            text.split_once('+').filter(|(kind, _)| !kind.contains(':')).unwrap_or(("", text));
+        let url = Url::parse(address).ok().context(FORMS)?;
         ensure!(matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none(), FORMS);
         ensure!(url.username().is_empty() && url.password().is_none(), NO_PASSWORD);
-        if lfs.is_some() {
-            return Ok(Self::Lfs(url));
+        match kind {
+            "lfs" => return Ok(Self::Lfs(url)),
+            "oci" => return Ok(Self::Registry(url)),
+            "web" => return Ok(Self::Web(url)),
+            "hf" => return Ok(Self::Hub(url)),
+            _ => ensure!(address == text, FORMS),
         }
         let (server, bucket) = url.as_str().rsplit_once("/v1/buckets/").context(FORMS)?;
         Ok(Self::Quern { server: server.into(), bucket: bucket.parse()? })
@@ -94,6 +103,7 @@ pub struct BucketConfig {
     pub(crate) origin_check_ranges: bool,
     origin_timeout: Option<Period>,
     revalidate_after: Option<MaxAge>,
+    mirror_of: Option<String>,
 }
 
 /// All that an origin is made from, its files' contents included. While it stays the same, so does the origin.
@@ -110,6 +120,8 @@ impl BucketConfig {
             || self.origin_secret_file.is_some()
             || self.origin_secret_env.is_some();
         let has_s3_keys = self.origin_endpoint.is_some() || self.origin_region.is_some();
+        let is_registry = matches!(self.origin, Some(OriginUrl::Registry(_)));
+        ensure!(is_registry || self.mirror_of.is_none(), "mirror_of is only for an oci+ origin");
         let Some(origin) = &self.origin else {
             let has_other_keys = self.origin_user.is_some()
                 || self.origin_ca_file.is_some()
@@ -141,6 +153,13 @@ impl BucketConfig {
             |text: &String| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         ensure!(self.origin_region.iter().all(is_label), "origin_region has only letters, digits, - and _");
         Ok(())
+    }
+
+    /// What clients call the registry that this bucket mirrors.
+    pub(crate) fn mirrored_registry(&self) -> Option<String> {
+        let Some(OriginUrl::Registry(url)) = &self.origin else { return None };
+        let host = self.mirror_of.as_deref().unwrap_or(url.authority()).to_ascii_lowercase();
+        Some(if host.ends_with(".docker.io") { DOCKER_HUB.into() } else { host })
     }
 
     pub(crate) fn read_origin_secret(&self) -> anyhow::Result<Option<Secret>> {
@@ -200,6 +219,9 @@ mod tests {
         for (text, expected) in [
             ("https://core/q/v1/buckets/abc", quern),
             ("lfs+https://git/a.git/info/lfs", OriginUrl::Lfs("https://git/a.git/info/lfs".parse().unwrap())),
+            ("oci+https://registry", OriginUrl::Registry("https://registry".parse().unwrap())),
+            ("web+http://site/a+b", OriginUrl::Web("http://site/a+b".parse().unwrap())),
+            ("hf+https://hub", OriginUrl::Hub("https://hub".parse().unwrap())),
             ("s3://data", s3("")),
             ("s3://data/a b/c", s3("a b/c/")),
         ] {
@@ -214,6 +236,7 @@ mod tests {
             "",
             "core:7070",
             "http://core:7070",
+            "npm+http://core/v1/buckets/abc",
             "ftp://core/v1/buckets/abc",
             "http://core/v1/buckets/abc/names",
             "http://me:8675309@core/v1/buckets/abc",

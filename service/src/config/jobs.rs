@@ -5,17 +5,22 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::period::Interval;
+use super::period::{Interval, Period};
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GcConfig {
     pub interval: Interval,
+    /// How long a blob may wait for the manifest that uses it.
+    pub blob_grace: Period,
 }
 
 impl Default for GcConfig {
     fn default() -> Self {
-        Self { interval: Interval(Some(Duration::from_hours(6))) }
+        Self {
+            interval: Interval(Some(Duration::from_hours(6))),
+            blob_grace: Period(Duration::from_hours(1)),
+        }
     }
 }
 

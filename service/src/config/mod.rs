@@ -7,7 +7,7 @@ mod period;
 mod secret;
 mod tokens;
 
-pub(crate) use self::bucket::{OriginSettings, OriginUrl};
+pub(crate) use self::bucket::{DOCKER_HUB, OriginSettings, OriginUrl};
 pub use self::{
     bucket::BucketConfig,
     engine::EngineConfig,

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::locate::Miss;
 use crate::{
     error::{Result, origin},
-    origin::backend::known,
+    origin::backend::{known, sha256_of},
     pipeline::{
         Pipeline,
         digests::{Algorithm, Digests},
@@ -24,17 +24,22 @@ pub type Pieces = BoxStream<'static, Result<Bytes>>;
 
 /// What [`verify`] needs besides the id.
 pub fn algorithm(miss: &Miss) -> Option<Algorithm> {
-    if miss.state.key.needs_sha256() { Some(Algorithm::Sha256) } else { md5(miss).map(|_| Algorithm::Md5) }
+    if miss.state.key.needs_sha256() || sha256_of(&miss.remote.hold.metadata).is_some() {
+        Some(Algorithm::Sha256)
+    } else {
+        md5(miss).map(|_| Algorithm::Md5)
+    }
 }
 
 fn md5(miss: &Miss) -> Option<[u8; 16]> {
-    miss.remote.md5.filter(|_| miss.state.key.digest().is_none())
+    miss.remote.md5.filter(|_| miss.state.key.digest().or(sha256_of(&miss.remote.hold.metadata)).is_none())
 }
 
 pub fn verify(miss: &Miss, id: ObjectId, digests: &Digests) -> origin::Result<()> {
     let key = &miss.state.key;
     let is_right = key.fits(id, digests.get(Algorithm::Sha256))
         && known(miss.remote.hold.object).is_none_or(|stated| stated == id)
+        && sha256_of(&miss.remote.hold.metadata).is_none_or(|it| digests.get(Algorithm::Sha256) == Some(&it))
         && md5(miss).is_none_or(|md5| digests.get(Algorithm::Md5) == Some(&md5));
     if is_right {
         Ok(())

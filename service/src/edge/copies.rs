@@ -11,7 +11,7 @@ use crate::{
     keeper::Found,
     local::Local,
     origin::{
-        backend::{known, origin_tag},
+        backend::{known, origin_tag, sha256_of},
         key::{OriginKey, shared_kind},
     },
 };
@@ -24,6 +24,8 @@ pub struct LocalCopy {
     /// `None` if it was found by id.
     pub hold: Option<Hold>,
     pub reader: Reader,
+    /// The hold is that of another key with the same bytes.
+    pub is_borrowed: bool,
 }
 
 impl LocalCopy {
@@ -51,7 +53,7 @@ impl Copies {
             };
             let found = if let Err(quern_store::Error::Damaged(_)) = found { None } else { found? };
             let sound = found.filter(|(_, reader)| !reader.is_known_damaged());
-            Ok(sound.map(|(hold, reader)| LocalCopy { hold, reader }))
+            Ok(sound.map(|(hold, reader)| LocalCopy { hold, reader, is_borrowed: false }))
         };
         self.0.blocking(find).await
     }
@@ -82,12 +84,19 @@ impl Copies {
         self.0.blocking(move |local| Ok(local.store().release(&local.name, &key, Precondition::Any)?)).await
     }
 
-    /// A read by id may have left a hold by id as well, which would keep the bytes readable.
+    /// There may be holds by the object's hashes as well, which would keep the bytes readable.
     pub async fn forget(&self, key: &OriginKey) -> Result<()> {
         let key = key.hold_key();
         let forget = move |local: &Local| {
             if let Some(hold) = local.store().release(&local.name, &key, Precondition::Any)? {
                 local.store().release(&local.name, &HoldKey::id(hold.object), Precondition::Any)?;
+                if let Some(digest) = sha256_of(&hold.metadata) {
+                    local.store().release(
+                        &local.name,
+                        &OriginKey::of_sha256(digest).hold_key(),
+                        Precondition::Any,
+                    )?;
+                }
             }
             Ok(())
         };

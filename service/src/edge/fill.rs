@@ -15,7 +15,7 @@ use quern_store::Hold;
 
 use super::{
     check,
-    copies::new_hold,
+    copies::{Copies, new_hold},
     fetch::{Fetch, Follower},
     locate::Miss,
     room::Room,
@@ -26,7 +26,10 @@ use crate::{
         self,
         origin::{Error, Result},
     },
-    origin::{backend::UNKNOWN_SIZE, key::OriginKey},
+    origin::{
+        backend::{UNKNOWN_SIZE, sha256_of},
+        key::OriginKey,
+    },
 };
 
 /// A fetch is at rest when nobody has read it for this long. If half of its object is there, the rest is then fetched.
@@ -176,6 +179,13 @@ impl Fetcher {
         let turn = turn.filter(|_| is_latest).ok_or(Error::Moved)?;
         received.commit(new_hold(&self.supply.local.name, &state.key, hold.clone())).await?;
         turn.confirm();
+        if let Some(digest) = sha256_of(&hold.metadata).filter(|_| self.supply.origin.mirror().is_some()) {
+            // Without it, the same bytes under another name are only fetched again.
+            Copies(Arc::clone(&self.supply.local))
+                .hold(&OriginKey::of_sha256(digest), hold.clone())
+                .await
+                .ok();
+        }
         Ok(hold)
     }
 }

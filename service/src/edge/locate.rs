@@ -14,7 +14,7 @@ use crate::{
     error::{Result, origin},
     keeper::Found,
     origin::{
-        backend::{Remote, known},
+        backend::{Remote, age_of, known, sha256_of},
         key::OriginKey,
         watched::Origin,
     },
@@ -59,6 +59,8 @@ impl Miss {
 pub enum Purpose {
     /// A client gets the bytes or their description. It counts in the metrics.
     Read,
+    /// The same, for a client that wants the origin asked if it can be.
+    Recheck,
     /// The daemon needs it for a step of something else.
     Look,
     /// Only the origin's present word will do.
@@ -112,16 +114,20 @@ impl Finder {
 
     pub async fn locate(&self, key: &OriginKey, purpose: Purpose) -> Result<Whereabouts> {
         let origin = &self.origin;
-        let count = |result: &prometheus::IntCounter| result.inc_by((purpose == Purpose::Read).into());
+        let count = |result: &prometheus::IntCounter| {
+            result.inc_by(matches!(purpose, Purpose::Read | Purpose::Recheck).into())
+        };
         let may_be_stale = |copy: &LocalCopy| purpose != Purpose::Confirm && copy.policy().may_be_stale;
+        let must_ask = matches!(purpose, Purpose::Confirm | Purpose::Recheck);
         // Asked first, since a copy that is read later can only be newer.
-        let (age, is_hash) =
-            (self.states.age(key).filter(|_| purpose != Purpose::Confirm), key.digest().is_some());
-        let is_unavailable = origin.is_unavailable();
-        if (is_hash || age.is_some() || is_unavailable)
-            && let Some(copy) = self.copies.find(key).await?
+        let (age, is_hash) = (self.states.age(key), key.digest().is_some());
+        let (is_unavailable, is_mirror) = (origin.is_unavailable(), origin.mirror().is_some());
+        if (is_hash || is_unavailable || (!must_ask && (is_mirror || age.is_some())))
+            && let Some(copy) = self.copy_of(key).await?
         {
-            let is_fresh = is_hash || age.is_some_and(|age| age < copy.policy().max_age);
+            let age =
+                copy.hold.as_ref().filter(|_| is_mirror).and_then(|hold| age_of(&hold.metadata)).or(age);
+            let is_fresh = is_hash || age.is_some_and(|age| !must_ask && age < copy.policy().max_age);
             if is_fresh || (is_unavailable && may_be_stale(&copy)) {
                 count(if is_fresh { &origin.metrics.hits } else { &origin.metrics.stale });
                 return Ok(Whereabouts::Here(copy));
@@ -129,8 +135,8 @@ impl Finder {
         }
 
         let state = self.states.of(key);
-        let answer = state.answer(purpose == Purpose::Confirm, origin.find(key)).await;
-        let copy = self.copies.find(key).await?;
+        let answer = state.answer(must_ask, origin.find(key)).await;
+        let copy = self.copy_of(key).await?;
         let remote = match (answer.found.clone(), copy) {
             (Ok(Some(remote)), copy) => match self.reuse(key, &remote, copy).await? {
                 Some(copy) => {
@@ -163,6 +169,25 @@ impl Finder {
         Ok(Whereabouts::Away(Miss { state, answer, remote }))
     }
 
+    async fn copy_of(&self, key: &OriginKey) -> Result<Option<LocalCopy>> {
+        match (
+            self.copies.find(key).await?,
+            self.origin.mirror().and_then(|mirror| mirror.sha256_in(&key.text)),
+        ) {
+            (None, Some(digest)) => {
+                let same = self.copies.find(&OriginKey::of_sha256(digest)).await?;
+                Ok(same.map(|copy| LocalCopy { is_borrowed: true, ..copy }))
+            }
+            (copy, _) => Ok(copy),
+        }
+    }
+
+    /// A mirror's earlier version, for when the origin tells of a newer one and then fails to send it.
+    pub async fn fallback(&self, key: &OriginKey) -> Result<Option<LocalCopy>> {
+        let copy = if self.origin.mirror().is_some() { self.copies.find(key).await? } else { None };
+        Ok(copy.filter(|copy| copy.policy().may_be_stale).inspect(|_| self.origin.metrics.stale.inc()))
+    }
+
     /// The key's own copy if it is still right, or else the same object under another key of the bucket.
     async fn reuse(
         &self,
@@ -173,8 +198,12 @@ impl Finder {
         let is_right =
             |copy: &LocalCopy| copy.hold.as_ref().is_none_or(|hold| remote.has_bytes_of(key, hold));
         // A key that is a hash needs its own check, so the origin's word for the id is not enough.
-        match (copy.filter(is_right), known(remote.hold.object).filter(|_| key.digest().is_none())) {
-            (None, Some(id)) => self.copies.find(&OriginKey::of_id(id)).await,
+        let by_id = known(remote.hold.object).map(OriginKey::of_id);
+        let by_hash = by_id.or(sha256_of(&remote.hold.metadata).map(OriginKey::of_sha256));
+        match (copy.filter(is_right), by_hash.filter(|_| key.digest().is_none())) {
+            (None, Some(same)) => {
+                Ok(self.copies.find(&same).await?.map(|copy| LocalCopy { is_borrowed: true, ..copy }))
+            }
             (copy, _) => Ok(copy),
         }
     }
@@ -184,10 +213,16 @@ impl Finder {
         if key.digest().is_some() {
             return Ok(copy);
         }
-        let hold = miss.remote.hold_on(copy.reader.id());
+        let (own, mut hold) =
+            (copy.hold.take().filter(|_| !copy.is_borrowed), miss.remote.hold_on(copy.reader.id()));
+        hold.size = copy.reader.size();
+        // Most mirrors' origins tell no date, and a new one each time would cost a write.
+        if let Some(own) = own.as_ref().filter(|_| self.origin.mirror().is_some()) {
+            hold.modified = own.modified;
+        }
         if let Some(turn) = miss.state.free_turn(&miss.answer) {
             // The answer stands even if the store cannot note it.
-            if copy.hold.as_ref() == Some(&hold) || self.copies.hold(key, hold.clone()).await.is_ok() {
+            if own.as_ref() == Some(&hold) || self.copies.hold(key, hold.clone()).await.is_ok() {
                 turn.confirm();
             }
         }

@@ -108,6 +108,9 @@ impl Lookups {
     }
 
     pub async fn list(&self, kind: HoldKind, query: ListQuery) -> Result<Listed<(HoldKey, Hold)>> {
+        if self.origin.mirror().is_some() {
+            return self.copies.0.list_holds(query).await;
+        }
         match self.unless_down(self.origin.list(kind, &query)).await? {
             Some(listed) => Ok(Listed { items: self.copies.fill_in(listed.items).await?, ..listed }),
             None => Ok(Listed { is_stale: true, ..self.copies.0.list_holds(query).await? }),

@@ -8,6 +8,7 @@ mod fill;
 mod key_state;
 mod locate;
 mod lookup;
+mod parts;
 mod policy;
 mod read;
 mod room;
@@ -27,6 +28,7 @@ use self::{
     key_state::KeyStates,
     locate::{Finder, Purpose},
     lookup::Lookups,
+    parts::Parts,
     read::{Reads, missing},
     room::Room,
     supply::Supply,
@@ -95,7 +97,26 @@ impl Edge {
 
     pub async fn pull(&self, locator: Locator) -> Result<Found> {
         let key = self.origin.key_for(&locator.hold_key()).ok_or_else(|| self.local.missing(locator))?;
-        self.reads.bring(&key, Purpose::Confirm).await
+        let found = self.reads.bring(&key, Purpose::Confirm).await?;
+        let pull = |part| async move { self.reads.bring(&part, Purpose::Confirm).await.map(drop) };
+        Parts { origin: &self.origin, local: &self.local }.walk(key, pull).await.map(|_| found)
+    }
+
+    pub async fn read<T>(
+        &self,
+        locator: Locator,
+        must_ask: bool,
+        choose: impl Choose<T>,
+    ) -> Result<(T, Option<Content>)>
+    where
+        T: Send + 'static,
+    {
+        match self.origin.key_for(&locator.hold_key()) {
+            Some(key) => {
+                self.reads.get(&key, if must_ask { Purpose::Recheck } else { Purpose::Read }, &choose).await
+            }
+            None => self.local.get(locator, choose).await,
+        }
     }
 
     pub async fn is_away(&self, key: &HoldKey) -> Result<bool> {
@@ -113,8 +134,12 @@ impl Edge {
     }
 
     pub async fn purge(&self, key: &HoldKey) -> Result<()> {
-        let Some(key) = OriginKey::of(key) else { return Ok(()) };
-        self.writes.purge(&key).await
+        let Some(key) = self.origin.key_for(key).or_else(|| OriginKey::of(key)) else { return Ok(()) };
+        let all = Parts { origin: &self.origin, local: &self.local }.walk(key, async |_| Ok(())).await?;
+        for key in all {
+            self.writes.purge(&key).await?;
+        }
+        Ok(())
     }
 
     pub async fn purge_all(&self) -> Result<()> {
@@ -132,10 +157,7 @@ impl Keeper for Edge {
         locator: Locator,
         choose: impl Choose<T>,
     ) -> Result<(T, Option<Content>)> {
-        match self.origin.key_for(&locator.hold_key()) {
-            Some(key) => self.reads.get(&key, &choose).await,
-            None => self.local.get(locator, choose).await,
-        }
+        self.read(locator, false, choose).await
     }
 
     async fn bring(&self, key: &HoldKey) -> Result<()> {

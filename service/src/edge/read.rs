@@ -8,6 +8,7 @@ use quern_proto::ObjectId;
 
 use super::{
     check::{self, Pieces, checked},
+    copies::LocalCopy,
     fetch::Follower,
     fill::Fetcher,
     locate::{Finder, Miss, Purpose, Whereabouts},
@@ -58,22 +59,38 @@ impl Reads {
         Self { finder, fetcher, supply }
     }
 
-    pub async fn get<T>(&self, key: &OriginKey, choose: &impl Choose<T>) -> Result<(T, Option<Content>)> {
-        retry(|| self.try_get(key, choose)).await
+    pub async fn get<T>(
+        &self,
+        key: &OriginKey,
+        purpose: Purpose,
+        choose: &impl Choose<T>,
+    ) -> Result<(T, Option<Content>)> {
+        match retry(|| self.try_get(key, purpose, choose)).await {
+            Err(error @ Error::Origin(_)) => {
+                self.serve(self.finder.fallback(key).await?.ok_or(error)?, choose).await
+            }
+            outcome => outcome,
+        }
     }
 
-    async fn try_get<T>(&self, key: &OriginKey, choose: &impl Choose<T>) -> Result<(T, Option<Content>)> {
-        let Supply { origin, local, .. } = &*self.supply;
-        let miss = match self.finder.locate(key, Purpose::Read).await? {
+    async fn serve<T>(&self, copy: LocalCopy, choose: &impl Choose<T>) -> Result<(T, Option<Content>)> {
+        let (choice, range) = choose(copy.found());
+        let Some(range) = range else { return Ok((choice, None)) };
+        self.supply.origin.metrics.saved_bytes.inc_by(range.end - range.start);
+        let download = self.supply.local.blocking(|local| local.pipeline.downloads.start(copy.reader, range));
+        Ok((choice, Some(Content::Stored(download.await?))))
+    }
+
+    async fn try_get<T>(
+        &self,
+        key: &OriginKey,
+        purpose: Purpose,
+        choose: &impl Choose<T>,
+    ) -> Result<(T, Option<Content>)> {
+        let miss = match self.finder.locate(key, purpose).await? {
             Whereabouts::Nowhere => return Err(missing(key)),
             Whereabouts::Away(miss) => miss,
-            Whereabouts::Here(copy) => {
-                let (choice, range) = choose(copy.found());
-                let Some(range) = range else { return Ok((choice, None)) };
-                origin.metrics.saved_bytes.inc_by(range.end - range.start);
-                let download = local.blocking(|local| local.pipeline.downloads.start(copy.reader, range));
-                return Ok((choice, Some(Content::Stored(download.await?))));
-            }
+            Whereabouts::Here(copy) => return self.serve(copy, choose).await,
         };
         let (mut choice, range) = choose(miss.found(miss.hold()));
         let Some(range) = range else { return Ok((choice, None)) };
@@ -89,7 +106,7 @@ impl Reads {
         };
         // An origin that fails at once still gets its client a proper error.
         let first = pieces.try_next().await?;
-        let downloaded_bytes = local.pipeline.downloaded_bytes();
+        let downloaded_bytes = self.supply.local.pipeline.downloaded_bytes();
         let pieces = stream::iter(first.map(Ok)).chain(pieces);
         let pieces = pieces.inspect_ok(move |piece| downloaded_bytes.inc_by(piece.len() as u64));
         Ok((choice, Some(Content::Fetching(pieces.boxed()))))

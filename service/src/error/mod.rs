@@ -35,6 +35,8 @@ pub enum Error {
     #[error("no bytes arrived for {0:?}, so nothing was stored: send the body again")]
     BodyStalled(Duration),
     #[error(transparent)]
+    Image(#[from] crate::image::Invalid),
+    #[error(transparent)]
     Origin(origin::Error),
     #[error(transparent)]
     Store(#[from] quern_store::Error),

@@ -28,6 +28,7 @@ use self::{metrics::JobMetrics, repack::Repack, saved::Saved, scrub::Scrub, work
 use crate::{
     config::{GcConfig, Interval, RepackConfig, ScrubConfig},
     pipeline::Pipeline,
+    registry,
 };
 
 pub const KINDS: &[JobKind] = &[JobKind::Gc, JobKind::Scrub, JobKind::Repack, JobKind::Backup];
@@ -84,6 +85,7 @@ impl Jobs {
         scrub: ScrubConfig,
         repack: RepackConfig,
         pipeline: Arc<Pipeline>,
+        images: Arc<registry::Registry>,
         registry: &Registry,
     ) -> anyhow::Result<Arc<Self>> {
         let (store, metrics) = (pipeline.store.clone(), JobMetrics::new(registry, KINDS)?);
@@ -103,7 +105,7 @@ impl Jobs {
         });
         let jobs = Arc::new(Self {
             tracks: tracks.collect(),
-            workshop: Workshop { store, pipeline, metrics, stopping: CancellationToken::new() },
+            workshop: Workshop { store, pipeline, images, metrics, stopping: CancellationToken::new() },
             scrub_bytes_per_second: scrub.rate.as_u64(),
             tasks: TaskTracker::new(),
         });
@@ -255,7 +257,7 @@ impl Jobs {
 
     fn work(&self, job: Job, progress: &(dyn Fn(JobProgress) + Sync)) -> anyhow::Result<JobReport> {
         match job {
-            Job::Gc => gc::run(&self.workshop.store, progress).map(JobReport::Gc),
+            Job::Gc => gc::run(&self.workshop, progress).map(JobReport::Gc),
             Job::Scrub => {
                 Scrub { workshop: &self.workshop, bytes_per_second: self.scrub_bytes_per_second, progress }
                     .run()

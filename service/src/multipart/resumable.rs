@@ -9,7 +9,7 @@ use super::upload::{MAX_PARTS, OpenUpload, TOPIC};
 use crate::{
     access::policy::Caller,
     buckets::{
-        open::Writable,
+        open::{Source, Writable},
         put::{PendingPut, Put},
     },
     error::{Error, Result},
@@ -53,10 +53,22 @@ impl Resumable {
         Ok(open.map(|upload| upload.part_key(number)))
     }
 
+    /// From the part `from` itself. `None` unless it is open.
+    pub(crate) async fn parts_from(&self, from: u16) -> Result<Option<Vec<(u16, Hold)>>> {
+        let Some(open) = super::find(&self.bucket, LISTED_AS, &self.upload.id).await? else {
+            return Ok(None);
+        };
+        super::list_parts(&self.bucket, &open, from, MAX_PARTS.into()).await.map(Some)
+    }
+
+    /// The parts from 1 to `count`. `None` if one is missing.
+    pub(crate) async fn sources(&self, count: u16) -> Result<Option<Vec<Source>>> {
+        Ok(super::pin_parts(&self.bucket, &self.upload, 1..=count).await?.into_iter().collect())
+    }
+
     /// Makes the object `id` of the parts from 1 to `count`, and ends the upload. `None` if one is missing.
     pub async fn join(&self, count: u16, key: Option<HoldKey>, id: ObjectId) -> Result<Option<PendingPut>> {
-        let parts = super::pin_parts(&self.bucket, &self.upload, 1..=count).await?;
-        let Some(parts) = parts.into_iter().collect() else { return Ok(None) };
+        let Some(parts) = self.sources(count).await? else { return Ok(None) };
         let put = Put {
             bucket: self.bucket.clone(),
             locator: key.map(Locator::Key),

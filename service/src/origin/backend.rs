@@ -3,12 +3,15 @@
 use std::{
     ops::{Range, RangeInclusive},
     sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use hex::FromHex;
 use http::StatusCode;
+use jiff::Timestamp;
 use quern_client::Seed;
 use quern_proto::{
     ObjectId,
@@ -41,12 +44,35 @@ pub const KEPT_HEADERS: [&str; 6] = [
 pub const ORIGIN_TAG: &str = "origin-etag";
 /// The key of where a completed object's parts lay: runs of equal parts, as `COUNTxSIZE,COUNTxSIZE`.
 pub const LAYOUT: &str = "parts";
+/// The key of the object's SHA-256 in hex. Whoever sets it has checked it.
+pub const SHA256: &str = "quern-sha256";
+/// The key of when a mirror's origin last vouched for the object, in seconds since 1970. With it, the object's own
+/// `Cache-Control` alone says for how long it is fresh.
+pub const BORN: &str = "quern-born";
 pub const MAX_PARTS: u16 = 10_000;
 /// Stands for the size of an object whose origin does not tell it. No range of such an object can be asked for.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
 pub fn origin_tag(hold: &Hold) -> Option<&String> {
     hold.metadata.get(ORIGIN_TAG).or(hold.metadata.get(ETAG))
+}
+
+pub fn sha256_of(metadata: &Metadata) -> Option<[u8; 32]> {
+    FromHex::from_hex(metadata.get(SHA256)?).ok()
+}
+
+/// How long ago a mirror's origin vouched for it, if it also said for how long. A clock that was set back ages it.
+pub fn age_of(metadata: &Metadata) -> Option<Duration> {
+    let born = UNIX_EPOCH.checked_add(Duration::from_secs(metadata.get(BORN)?.parse().ok()?))?;
+    Some(born.elapsed().unwrap_or(Duration::MAX))
+}
+
+/// For a key that can never come to mean other bytes.
+pub fn immutable() -> [(String, String); 2] {
+    [
+        ("cache-control".into(), "max-age=3155760000, immutable".into()),
+        (BORN.into(), Timestamp::now().as_second().to_string()),
+    ]
 }
 
 /// `None` unless they add up to the object, since the native API lets a writer set any metadata.
@@ -79,13 +105,33 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// One whose id is not known until it is fetched.
+    pub fn unseen(size: u64, metadata: Metadata, source: impl RemoteBytes + 'static) -> Self {
+        Self {
+            hold: Hold::new(UNKNOWN_ID, size, SystemTime::now(), metadata),
+            md5: None,
+            source: Box::new(source),
+        }
+    }
+
+    /// One whose bytes came with the answer about it.
+    pub fn in_memory(bytes: impl Into<Bytes>, metadata: Metadata) -> Self {
+        let bytes = bytes.into();
+        let hold = Hold::new(ObjectId::of(&bytes), bytes.len() as u64, SystemTime::now(), metadata);
+        Self { hold, md5: None, source: Box::new(bytes) }
+    }
+
     /// Whether `copy`, which has the same key, holds the same bytes.
     pub fn has_bytes_of(&self, key: &OriginKey, copy: &Hold) -> bool {
         let tag = origin_tag(&self.hold);
         match known(self.hold.object) {
             Some(id) if known(copy.object).is_some() => id == copy.object,
             _ if key.digest().is_some() => true,
-            _ => tag.is_some() && tag == origin_tag(copy) && self.hold.size == copy.size,
+            _ => {
+                tag.is_some()
+                    && tag == origin_tag(copy)
+                    && [copy.size, UNKNOWN_SIZE].contains(&self.hold.size)
+            }
         }
     }
 
@@ -109,6 +155,13 @@ pub trait RemoteBytes: Send + Sync {
     }
 }
 
+#[async_trait]
+impl RemoteBytes for Bytes {
+    async fn open(&self, range: Range<u64>, _: Arc<dyn Seed>) -> Result<OriginBody> {
+        Ok(stream::iter([Ok(self.slice(range.start as usize..range.end as usize))]).boxed())
+    }
+}
+
 /// An object on its way to an origin.
 pub struct Outgoing {
     pub id: ObjectId,
@@ -121,9 +174,9 @@ pub struct Outgoing {
 
 #[async_trait]
 pub trait ReadOrigin: Send + Sync {
-    /// It is asked only about the kinds that it keeps. All keep LFS oids.
-    fn keeps(&self, _: HoldKind) -> bool {
-        true
+    /// It is asked only about the kinds that it keeps. All but mirrors keep LFS oids.
+    fn keeps(&self, kind: HoldKind) -> bool {
+        self.mirror().is_none() || kind == HoldKind::Name
     }
 
     /// Notes the size that a client expects behind a key.
@@ -155,6 +208,44 @@ pub trait ReadOrigin: Send + Sync {
 
     fn lister(&self) -> Option<&dyn ListOrigin> {
         None
+    }
+
+    fn mirror(&self) -> Option<&dyn MirrorOrigin> {
+        None
+    }
+}
+
+/// What a mirror's clients speak.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Registry,
+    Web,
+    Hub,
+}
+
+/// A server of another kind, whose things are kept under names of their own terms. It is neither written nor listed.
+pub trait MirrorOrigin: Sync {
+    fn protocol(&self) -> Protocol;
+
+    /// The one spelling of what a client calls `text`. `None` if the origin can have no such thing.
+    fn name_for(&self, text: &str) -> Option<String>;
+
+    /// The prefix that a pin of `text` needs, to cover its parts too.
+    fn pin_for(&self, text: &str) -> String {
+        text.into()
+    }
+
+    fn sha256_in(&self, _name: &str) -> Option<[u8; 32]> {
+        None
+    }
+
+    fn may_have_parts(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// The names of what a client needs along with these bytes.
+    fn parts(&self, _name: &str, _bytes: &[u8]) -> Vec<String> {
+        Vec::new()
     }
 }
 

@@ -6,7 +6,10 @@ use anyhow::Context;
 use prometheus::core::Collector;
 use quern_proto::BucketName;
 
-use super::{backend::ReadOrigin, lfs::Lfs, metrics::OriginMetrics, quern::Quern, s3::S3, watched::Origin};
+use super::{
+    backend::ReadOrigin, hub::Hub, lfs::Lfs, metrics::OriginMetrics, oci::Registry, quern::Quern, s3::S3,
+    watched::Origin, web::Site,
+};
 use crate::config::{BucketConfig, OriginSettings, OriginUrl};
 
 #[derive(Default)]
@@ -59,6 +62,9 @@ fn backend(url: &OriginUrl, config: &BucketConfig) -> anyhow::Result<Arc<dyn Rea
     Ok(match url {
         OriginUrl::Quern { server, bucket } => Arc::new(Quern::new(server, bucket, config)?),
         OriginUrl::Lfs(url) => Arc::new(Lfs::new(url, config)?),
+        OriginUrl::Registry(url) => Arc::new(Registry::new(url, config)?),
+        OriginUrl::Web(url) => Arc::new(Site::new(url, config)?),
+        OriginUrl::Hub(url) => Arc::new(Hub::new(url, config)?),
         OriginUrl::S3 { bucket, prefix } => Arc::new(S3::new(bucket, prefix, config)?),
     })
 }

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use headers::{ContentRange, HeaderMapExt};
+use headers::{ContentLength, ContentRange, HeaderMapExt};
 use http::{HeaderMap, HeaderValue, StatusCode, header::RANGE};
 use quern_client::Observer;
 use reqwest::{Certificate, Client, ClientBuilder, Response, redirect::Policy};
@@ -19,7 +19,7 @@ use crate::{
 };
 
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+pub const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 
 /// It follows no redirect, so that each hop's headers are decided by its caller.
 pub fn client(ca_pem: Option<Vec<u8>>) -> anyhow::Result<ClientBuilder> {
@@ -70,8 +70,17 @@ pub fn range_header(range: &Range<u64>, size: u64) -> HeaderMap {
 pub fn whole_size(response: &Response) -> Option<u64> {
     match response.status() {
         StatusCode::PARTIAL_CONTENT => response.headers().typed_get::<ContentRange>()?.bytes_len(),
-        _ => response.content_length(),
+        _ => response.headers().typed_get().map(|ContentLength(size)| size),
     }
+}
+
+/// `None` if the origin has no such thing.
+pub fn if_found(response: Response) -> Result<Option<Response>> {
+    if matches!(response.status().as_u16(), 404 | 410) { Ok(None) } else { successful(response).map(Some) }
+}
+
+pub fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
 /// The bytes of `range`, from an answer to its [`range_header`]. A server may ignore that, and send them all.

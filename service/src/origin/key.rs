@@ -48,6 +48,11 @@ impl OriginKey {
         Self { kind: Kind::Lfs, text: EMPTY_OID.into() }
     }
 
+    /// A mirror holds each copy under this too, and so finds it again under any name.
+    pub fn of_sha256(digest: [u8; 32]) -> Self {
+        Self { kind: Kind::Lfs, text: hex::encode(digest) }
+    }
+
     pub fn of_id(id: ObjectId) -> Self {
         Self { kind: Kind::Id, text: id.to_string() }
     }

@@ -23,6 +23,8 @@ use crate::error::origin::{Error, Result};
 const TICK: Duration = Duration::from_secs(1);
 /// Any other is probed after this many ticks in which it neither found, sent nor took an object.
 const TICKS_BETWEEN_PROBES: u32 = 5;
+/// A mirror's origin is usually a public server, which many nodes share.
+const TICKS_BETWEEN_PROBES_OF_MIRRORS: u32 = 60;
 
 pub struct Prober {
     bucket: BucketName,
@@ -75,15 +77,17 @@ impl Prober {
 
     async fn probe_when_due(prober: Weak<Self>) {
         let _vital = Vital::new("the probe of an origin");
-        let (mut proofs, mut quiet_ticks) = (0, TICKS_BETWEEN_PROBES);
+        let (mut proofs, mut quiet_ticks) = (0, u32::MAX);
         while let Some(prober) = prober.upgrade() {
             let condition = &prober.condition;
-            if condition.is_down() || (quiet_ticks >= TICKS_BETWEEN_PROBES && condition.proofs() == proofs) {
+            let is_mirror = prober.backend.mirror().is_some();
+            let most_ticks = if is_mirror { TICKS_BETWEEN_PROBES_OF_MIRRORS } else { TICKS_BETWEEN_PROBES };
+            if condition.is_down() || (quiet_ticks >= most_ticks && condition.proofs() == proofs) {
                 prober.probe(condition.is_down()).await;
                 quiet_ticks = 0;
             }
             let proofs_before = std::mem::replace(&mut proofs, condition.proofs());
-            quiet_ticks = if proofs == proofs_before { quiet_ticks + 1 } else { 1 };
+            quiet_ticks = if proofs == proofs_before { quiet_ticks.saturating_add(1) } else { 1 };
             drop(prober);
             tokio::time::sleep(TICK).await;
         }

@@ -25,10 +25,8 @@ use super::{
     },
     http::{range_header, range_of, successful},
     key::{OriginKey, stored_kind},
-    lfs::{
-        link::{Link, Request, Web},
-        locks::Locks,
-    },
+    lfs::locks::Locks,
+    link::{Link, Request, Web},
     pulse::Pulse,
 };
 use crate::{
@@ -63,8 +61,7 @@ impl Quern {
 
     fn remote(&self, key: &OriginKey, item: HoldItem) -> Result<Remote> {
         let id = key.id().or(item.id).ok_or_else(|| Error::Wrong("a hold has no id".into()))?;
-        let plain =
-            (Arc::clone(&self.locks.0), Link { href: format!("{}/{id}", self.objects_url), header: None });
+        let plain = (Arc::clone(&self.locks.0), Link::to(format!("{}/{id}", self.objects_url)));
         let source =
             Box::new(Object { bucket: self.bucket.clone(), info: ObjectInfo::new(id, item.size), plain });
         Ok(Remote { hold: hold_of(HoldItem { id: Some(id), ..item })?, md5: None, source })

@@ -12,14 +12,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use quern_client::Seed;
 use quern_proto::{
     BucketName, ObjectId,
+    limits::MAX_NAME_BYTES,
     wire::{HoldKind, ObjectItem},
 };
 use quern_store::{Hold, HoldKey, Precondition};
 
 use super::{
     backend::{
-        ListOrigin, LockAnswer, LockRequest, OriginBody, Outgoing, ReadOrigin, Remote, UNKNOWN_SIZE,
-        WriteOrigin,
+        ListOrigin, LockAnswer, LockRequest, MirrorOrigin, OriginBody, Outgoing, ReadOrigin, Remote,
+        UNKNOWN_SIZE, WriteOrigin,
     },
     condition::Condition,
     key::{OriginKey, shared_kind},
@@ -86,7 +87,16 @@ impl Origin {
 
     /// `None` if it does not keep such holds.
     pub fn key_for(&self, key: &HoldKey) -> Option<OriginKey> {
-        self.kind_for(key.kind).and_then(|_| OriginKey::of(key))
+        let key = self.kind_for(key.kind).and_then(|_| OriginKey::of(key))?;
+        let Some(mirror) = self.mirror() else { return Some(key) };
+        Some(OriginKey {
+            text: mirror.name_for(&key.text).filter(|name| name.len() <= MAX_NAME_BYTES)?,
+            ..key
+        })
+    }
+
+    pub fn mirror(&self) -> Option<&dyn MirrorOrigin> {
+        self.backend.mirror()
     }
 
     /// Whether it is down or has asked to be left alone, so that a copy should not wait for its word.

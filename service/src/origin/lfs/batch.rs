@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::link::{Link, Request, Web, read_json};
+use crate::origin::link::{Link, Request, Web, read_json};
 use crate::{
     error::origin::{Error, Result},
     origin::{http::successful, key::EMPTY_OID},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::link::{Request, Web, read_json};
+use crate::origin::link::{Request, Web, read_json};
 use crate::{
     error::origin::{Error, Result},
     origin::{

@@ -1,7 +1,6 @@
 //! A Git LFS server as an origin: its batch API, basic transfer and locks. It keeps LFS objects and nothing else.
 
 mod batch;
-pub mod link;
 pub mod locks;
 
 use std::{
@@ -25,16 +24,16 @@ use serde_json::json;
 
 use self::{
     batch::{Actions, Object, ObjectError},
-    link::{Link, Request, Web},
     locks::Locks,
 };
 use super::{
     backend::{
-        BatchOrigin, LockOrigin, OriginBody, Outgoing, ReadOrigin, Remote, RemoteBytes, UNKNOWN_ID,
-        UNKNOWN_SIZE, WriteOrigin,
+        BatchOrigin, LockOrigin, OriginBody, Outgoing, ReadOrigin, Remote, RemoteBytes, UNKNOWN_SIZE,
+        WriteOrigin,
     },
     http::{range_header, range_of, successful, whole_size},
     key::{EMPTY_OID, OriginKey},
+    link::{Link, Request, Web},
 };
 use crate::{
     config::BucketConfig,
@@ -107,11 +106,8 @@ impl Lfs {
             size = whole_size(&successful(self.web.send(&link, first_byte).await?)?).unwrap_or(UNKNOWN_SIZE);
         }
         let (web, ignores_ranges) = (Arc::clone(&self.web), Arc::clone(&self.ignores_ranges));
-        Ok(Some(Remote {
-            hold: Hold::new(UNKNOWN_ID, size, SystemTime::now(), Metadata::new()),
-            md5: None,
-            source: Box::new(Linked { web, oid: oid.into(), size, link: Mutex::new(link), ignores_ranges }),
-        }))
+        let source = Linked { web, oid: oid.into(), size, link: Mutex::new(link), ignores_ranges };
+        Ok(Some(Remote::unseen(size, Metadata::new(), source)))
     }
 
     /// `None` if it has the object already.

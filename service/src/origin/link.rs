@@ -1,12 +1,13 @@
-//! Requests to an LFS server and to the links that it hands out, which may lead anywhere.
+//! Requests to an origin, and to the links and redirects that it hands out, which may lead anywhere.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use headers::{Authorization, HeaderMapExt};
 use http::{
     HeaderMap, HeaderValue, Method, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, TRANSFER_ENCODING},
 };
+use percent_encoding::percent_decode;
 use quern_client::Observer;
 use reqwest::{Client, Response, Url};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -31,10 +32,22 @@ pub struct Link {
     pub href: String,
     #[serde(default)]
     pub header: Option<BTreeMap<String, String>>,
+    /// It is where the origin has logins checked, so its first host gets our credentials.
+    #[serde(skip)]
+    pub is_login: bool,
+}
+
+impl Link {
+    pub fn to(href: impl Into<String>) -> Self {
+        Self { href: href.into(), header: None, is_login: false }
+    }
 }
 
 pub enum Request<'a> {
     Download(HeaderMap),
+    Head(HeaderMap),
+    /// A `HEAD` that stops at a redirect to another host.
+    Peek,
     Upload(&'a Arc<Transit>, u64),
     GetJson,
     PostJson(&'a serde_json::Value),
@@ -43,6 +56,8 @@ pub enum Request<'a> {
 pub struct Web {
     client: Client,
     home: Url,
+    /// Other paths of its host get no credentials.
+    is_confined: bool,
     credentials: Option<HeaderValue>,
     secret: Option<String>,
 }
@@ -59,14 +74,38 @@ impl Web {
         Ok(Self {
             client: client(config.read_origin_ca()?)?.build()?,
             home: home.clone(),
+            is_confined: false,
             credentials: headers.remove(AUTHORIZATION),
             secret,
         })
     }
 
+    pub fn confined(self) -> Self {
+        Self { is_confined: true, ..self }
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.credentials.is_some()
+    }
+
     /// A route of the server itself.
     pub fn route(&self, path: &str) -> Link {
-        Link { href: format!("{}/{path}", self.home.as_str().trim_end_matches('/')), header: None }
+        Link::to(format!("{}/{path}", self.home.as_str().trim_end_matches('/')))
+    }
+
+    fn is_home(&self, url: &Url) -> bool {
+        let inside = url.path().strip_prefix(self.home.path().trim_end_matches('/'));
+        let is_inside = inside.is_some_and(|rest| rest.starts_with('/') && !may_climb(rest));
+        url.origin() == self.home.origin() && (is_inside || !self.is_confined)
+    }
+
+    /// The head of what a download would get. Not every server takes a `HEAD`, and a signed link seldom does.
+    pub async fn describe(&self, link: &Link, headers: HeaderMap) -> Result<Response> {
+        let answer = self.send(link, Request::Head(headers.clone())).await?;
+        match answer.status().as_u16() {
+            400 | 403 | 405 | 501 => self.send(link, Request::Download(headers)).await,
+            _ => Ok(answer),
+        }
     }
 
     /// The answer after any redirects, whatever its status.
@@ -78,6 +117,8 @@ impl Web {
             let hop = |method| self.client.request(method, url.clone());
             let hop = match &request {
                 Request::Download(range) => hop(Method::GET).headers(range.clone()),
+                Request::Head(headers) => hop(Method::HEAD).headers(headers.clone()),
+                Request::Peek => hop(Method::HEAD),
                 Request::Upload(bytes, size) => {
                     // A link may ask for chunks, but the size is known.
                     headers.remove(TRANSFER_ENCODING);
@@ -103,8 +144,10 @@ impl Web {
             };
             let location = response.headers().get(LOCATION).filter(|_| is_followed);
             match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
-                Some(next) => url = next,
-                None => return Ok(response),
+                Some(next) if next.origin() == url.origin() || !matches!(request, Request::Peek) => {
+                    url = next
+                }
+                _ => return Ok(response),
             }
         }
         Err(Error::Wrong("a link leads through too many redirects".into()))
@@ -116,7 +159,8 @@ impl Web {
         if link.header.as_ref().is_some_and(|given| given.len() > MAX_LINK_HEADERS) {
             return Err(bad_link());
         }
-        let (mut headers, is_home) = (HeaderMap::new(), url.origin() == self.home.origin());
+        let (mut headers, is_home) =
+            (HeaderMap::new(), self.is_home(url) || (link.is_login && url.origin() == first.origin()));
         for (name, value) in link.header.iter().flatten().filter(|_| url.origin() == first.origin()) {
             if is_home || !self.is_ours(value) {
                 let (name, value) =
@@ -139,7 +183,19 @@ impl Web {
 
 pub async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T> {
     let bytes = document(response).await?;
-    serde_json::from_slice(&bytes).map_err(|cause| Error::Wrong(format!("its answer is not LFS's: {cause}")))
+    serde_json::from_slice(&bytes)
+        .map_err(|cause| Error::Wrong(format!("its answer is not what its protocol has: {cause}")))
+}
+
+/// Whether any server might read `..` in the path, however often it decodes it and whatever it splits it at.
+pub fn may_climb(path: &str) -> bool {
+    let mut bytes = Vec::from(path);
+    while let Cow::Owned(decoded) = Cow::from(percent_decode(&bytes)) {
+        bytes = decoded;
+    }
+    let is_dots =
+        |part: &[u8]| part.starts_with(b"..") && part.iter().all(|byte| *byte == b'.' || *byte <= b' ');
+    bytes.split(|byte| b"/\\;?#\0".contains(byte)).any(is_dots)
 }
 
 fn parse(href: &str) -> Result<Url> {
@@ -160,7 +216,7 @@ mod tests {
         let web = Web::new(&url, &BucketConfig::default()).unwrap();
         let headers = |count| {
             let header = Some((0..count).map(|index| (format!("h{index}"), String::new())).collect());
-            web.headers(&Link { href: url.to_string(), header }, &url, &url)
+            web.headers(&Link { header, ..Link::to(url.as_str()) }, &url, &url)
         };
         assert_eq!(headers(MAX_LINK_HEADERS).unwrap().len(), MAX_LINK_HEADERS);
         assert!(matches!(headers(40_000), Err(Error::Wrong(_))));
