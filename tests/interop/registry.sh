@@ -11,6 +11,7 @@ log: { level: error, accesslog: { disabled: true } }
 storage: { filesystem: { rootdirectory: $SCRATCH/registry-data }, cache: { blobdescriptor: inmemory } }
 http: { addr: "$REGISTRY" }
 END
-    start_server registry docker-registry serve "$SCRATCH/registry.yml"
+    # It takes every variable that begins with its name for a setting.
+    start_server registry env --ignore-environment "$(command -v docker-registry)" serve "$SCRATCH/registry.yml"
     await_server curl --silent --fail --output /dev/null "http://$REGISTRY/v2/"
 }

@@ -8,7 +8,7 @@ mkdir --mode 700 gnupg
 start_server agent gpg-agent --daemon sh -c 'trap "gpgconf --kill gpg-agent; exit" TERM; while sleep 0.2; do :; done'
 await_server test -S "$(gpgconf --list-dirs agent-socket)"
 gpg --batch --quiet --passphrase '' --quick-generate-key packages@packages.example ed25519 2>/dev/null
-mkdir -p www/debian/{pool,dists/stable/main/binary-all} apt/{etc/apt/{trusted.gpg,preferences}.d,var/lib/apt/lists,var/cache/apt}
+mkdir -p www/debian/{pool,dists/stable/main/binary-all} apt/{etc/apt/{apt.conf,trusted.gpg,preferences}.d,var/lib/apt/lists,var/cache/apt}
 gpg --export >apt/etc/apt/trusted.gpg.d/packages.gpg
 
 # publish VERSION: it takes the place of the one before.

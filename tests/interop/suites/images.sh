@@ -29,7 +29,7 @@ blobs() { find "$1" -type f -path '*/sha256/*' -printf '%f\n' | sort | xargs; }
 mkdir root && real_bytes 3M >root/program && tar --create --file layer.tar root
 skopeo copy --quiet tarball:layer.tar oci:image:latest
 expect "a push without a login is refused" 1 \
-    "$({ skopeo copy oci:image:latest "docker://$node/images/app:v1" 2>&1 || true; } | grep -c 'needs a token')"
+    "$({ skopeo copy oci:image:latest "docker://$node/images/app:v1" 2>&1 || true; } | grep -c 'authentication required')"
 follow skopeo "$here"
 expect "skopeo pulls what it pushed" "$(blobs image)" "$(blobs pulled)"
 skopeo copy --quiet --format v2s2 oci:image:latest "docker://$node/images/app:docker"
@@ -70,7 +70,7 @@ through_mirror() {
     skopeo copy --quiet --src-no-creds "docker://$node/hub/team/app:v1" oci:mirrored:v1
     expect "skopeo pulls through the mirror, $1" "$(blobs image)" "$(blobs mirrored)"
     expect "crane too" "PASS" "$(crane validate --remote "$node/hub/team/app:v1" | cut -c1-4)"
-    expect "oras finds the attachment" 1 "$(oras discover --distribution-spec v1.1-referrers-tag "$node/hub/team/app:v1" | grep -c spdx)"
+    expect "oras finds the attachment" 1 "$(oras discover --depth 1 --distribution-spec v1.1-referrers-tag "$node/hub/team/app:v1" | grep -c spdx)"
     helm pull "oci://$node/hub/charts/app" --version 0.1.0 --untar --untardir charts &>/dev/null
     expect "and helm pulls the chart" "$(cat app/values.yaml)" "$(cat charts/app/values.yaml)"
 }
