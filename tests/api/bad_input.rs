@@ -30,7 +30,7 @@ async fn bad_requests_get_a_problem_that_names_the_cause_and_store_nothing() {
         (Method::POST, "/v1/jobs/backup".into(), 400, "invalid_json", "line 1"),
         (Method::POST, "/v1/jobs/tidy".into(), 404, "job_not_found", "gc, scrub"),
         (Method::GET, "/v1/jobs/gc/first".into(), 404, "run_not_found", "POST"),
-        (Method::GET, "/v2/stats".into(), 404, "route_not_found", "/v1/buckets"),
+        (Method::GET, "/v3/stats".into(), 404, "route_not_found", "/v1/buckets"),
         (Method::PATCH, format!("{NAMES}/a"), 405, "method_not_allowed", "PATCH"),
     ] {
         let response = daemon.request(method, &path).body("body").send().await.unwrap();

@@ -29,8 +29,8 @@ pub fn run(Args { common }: Args) -> anyhow::Result<ExitCode> {
             ("deduplicated", shrunk(stats.logical_bytes, unique_bytes)),
             ("compressed", shrunk(unique_bytes, compressed_bytes)),
             ("with deltas", shrunk(compressed_bytes, parts.in_use_bytes)),
-            ("saved in archives", size(stats.saved_by_deflate_lens_bytes)),
-            ("saved in weights", size(stats.saved_by_float_lens_bytes)),
+            ("in archives", size(stats.saved_by_deflate_lens_bytes) + " saved"),
+            ("in weights", size(stats.saved_by_float_lens_bytes) + " saved"),
             ("to collect", size(parts.awaiting_collection_bytes)),
             ("on disk", size(stats.disk_bytes)),
         ])?;
