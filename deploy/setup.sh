@@ -33,7 +33,7 @@ set_up_build() {
         echo "Quern needs Rust, and cargo is not on the PATH. See https://rustup.rs" >&2
         exit 1
     fi
-    apt_install build-essential libclang-dev
+    apt_install build-essential git libclang-dev
     if [[ ${ROCKSDB_LIB_DIR:-} ]]; then
         printf 'export ROCKSDB_LIB_DIR=%q\n' "$(realpath -s "$ROCKSDB_LIB_DIR")" >"$DEPS/rocksdb.env"
         return

@@ -13,6 +13,9 @@ constexpr u32 MAX_CODE_BITS = 15;
 constexpr u32 MAX_HEADER_BITS = 8 * 288;
 __constant__ const u8 LENGTH_ORDER[19] = {16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
 
+// In a fixed block. The distances follow the other 288 symbols.
+__device__ __forceinline__ u32 fixed_length(u32 symbol) { return symbol < 144 ? 8 : symbol < 256 ? 9 : symbol < 280 ? 7 : symbol < 288 ? 8 : 5; }
+
 // At least 57 bits.
 __device__ __forceinline__ u64 peek_bits(const u8* bytes, u32 bit) { return load_unaligned(bytes + bit / 8) >> bit % 8; }
 
@@ -103,7 +106,7 @@ struct BlockHeader {
             const u32 sizes = peek_bits(bytes, after - 32);
             after = after > limit || (sizes & 0xFFFF) != ~sizes >> 16 ? NONE : after + 8 * (sizes & 0xFFFF);
         } else if (stated == FIXED_BLOCK) {
-            for (u32 i = threadIdx.x % WARP; i < 320; i += WARP) lengths[i] = i < 144 ? 8 : i < 256 ? 9 : i < 280 ? 7 : i < 288 ? 8 : 5;
+            for (u32 i = threadIdx.x % WARP; i < 320; i += WARP) lengths[i] = fixed_length(i);
             literals.build(lengths, 288);
             distances.build(lengths + 288, 32);
         } else if (stated == DYNAMIC_BLOCK) {

@@ -3,6 +3,7 @@
 #include "cut.cuh"
 #include "dedup.cuh"
 #include "deflate_view.cuh"
+#include "git_deflate.cuh"
 #include "lens_search.cuh"
 #include "lz4_pack.cuh"
 #include "lz4_unpack.cuh"

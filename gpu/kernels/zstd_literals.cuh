@@ -12,7 +12,7 @@ struct Huffman {
     u32 totals[256];
     u8 rarest_first[256];
     u32 node_counts[512];
-    u16 parents[512];  // and then depths
+    u16 depths[512];
     u8 weights[256];
     u16 first_cells[256];
     u32 codes[256];  // the code's bits, and above them its length
@@ -21,29 +21,36 @@ struct Huffman {
     u32 description_bytes;  // 0 if there is no code
 };
 
-// Sets the weights, and returns the longest code's length. Rare symbols count as more common until it fits.
-__device__ u32 weigh_symbols(Huffman& code, u32 used) {
-    const u8* leaves = code.rarest_first + 256 - used;
+// Leaves the code lengths of `used` symbols in `depths`, and returns the longest. `count_of` gives them from the rarest
+// on. Rare symbols count as more common until it fits. The arrays have room for twice as many.
+template <typename Counts>
+__device__ u32 limit_depths(Counts count_of, u32 used, u32 most_bits, u32* node_counts, u16* depths) {
     const u32 root = 2 * used - 2;
+    u16* parents = depths;
     for (u32 least = 1;; least += least / 2 + 1) {
-        for (u32 leaf = 0; leaf < used; leaf++) code.node_counts[leaf] = max(least, code.totals[leaves[leaf]]);
+        for (u32 leaf = 0; leaf < used; leaf++) node_counts[leaf] = max(least, count_of(leaf));
         for (u32 leaf = 0, inner = used, node = used; node <= root; node++) {
             u32 sum = 0;
             for (u32 i = 0; i < 2; i++) {
-                const bool takes_leaf = leaf < used && (inner == node || code.node_counts[leaf] <= code.node_counts[inner]);
+                const bool takes_leaf = leaf < used && (inner == node || node_counts[leaf] <= node_counts[inner]);
                 const u32 child = takes_leaf ? leaf++ : inner++;
-                sum += code.node_counts[child];
-                code.parents[child] = node;
+                sum += node_counts[child];
+                parents[child] = node;
             }
-            code.node_counts[node] = sum;
+            node_counts[node] = sum;
         }
-        code.parents[root] = 0;
-        for (u32 node = root; node--;) code.parents[node] = code.parents[code.parents[node]] + 1;
-        const u32 longest = code.parents[0];
-        if (longest > MAX_HUFFMAN_BITS) continue;
-        for (u32 leaf = 0; leaf < used; leaf++) code.weights[leaves[leaf]] = longest + 1 - code.parents[leaf];
-        return longest;
+        depths[root] = 0;
+        for (u32 node = root; node--;) depths[node] = depths[parents[node]] + 1;
+        if (depths[0] <= most_bits) return depths[0];
     }
+}
+
+// Sets the weights, and returns the longest code's length.
+__device__ u32 weigh_symbols(Huffman& code, u32 used) {
+    const u8* leaves = code.rarest_first + 256 - used;
+    const u32 longest = limit_depths([&](u32 leaf) { return code.totals[leaves[leaf]]; }, used, MAX_HUFFMAN_BITS, code.node_counts, code.depths);
+    for (u32 leaf = 0; leaf < used; leaf++) code.weights[leaves[leaf]] = longest + 1 - code.depths[leaf];
+    return longest;
 }
 
 // Describes the first `listed` weights, which imply the last one. Returns the size, or 0 if no form fits.

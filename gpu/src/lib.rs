@@ -14,6 +14,15 @@ mod tests;
 mod types;
 mod work;
 
+/// For the crate that checks and repacks Git repositories.
+pub mod git {
+    pub use crate::{
+        card::desk::{Built, Desk},
+        engine::desks::{Desks, OwnDesks},
+        types::git::{DeskSize, HashKind, INDEX_STRIDE, Kind, Made, Pair, Purpose, Recipe, index_slots},
+    };
+}
+
 pub use card::{
     cuda::{OLDEST_CARD, OLDEST_DRIVER},
     driver::count_cards,

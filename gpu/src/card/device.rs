@@ -37,10 +37,18 @@ impl Kernel {
     pub const REBUILD_CHUNKS: Self = Self { name: "rebuild_chunks", threads: 256 };
     pub const TURN_PLANES: Self = Self { name: "turn_planes", threads: 256 };
     pub const COPY_EXTENTS: Self = Self { name: "copy_extents", threads: 256 };
+    pub const MAKE_OBJECTS: Self = Self { name: "make_objects", threads: 128 };
+    pub const SHA1_OBJECTS: Self = Self { name: "sha1_objects", threads: 32 };
+    pub const FIND_COLLISIONS: Self = Self { name: "find_collisions", threads: 128 };
+    pub const SHA256_OBJECTS: Self = Self { name: "sha256_objects", threads: 32 };
+    pub const INDEX_OBJECTS: Self = Self { name: "index_objects", threads: 256 };
+    pub const MEASURE_DELTAS: Self = Self { name: "measure_deltas", threads: 128 };
+    pub const WRITE_DELTAS: Self = Self { name: "write_deltas", threads: 32 };
+    pub const DEFLATE_DELTAS: Self = Self { name: "deflate_deltas", threads: 32 };
     pub const FAULT: Self = Self { name: "fault", threads: 1 };
     pub const HANG: Self = Self { name: "hang", threads: 1024 };
 
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 28] = [
         Self::MARK_CANDIDATES,
         Self::SELECT_CUTS,
         Self::HASH_PIECES,
@@ -59,6 +67,14 @@ impl Kernel {
         Self::REBUILD_CHUNKS,
         Self::TURN_PLANES,
         Self::COPY_EXTENTS,
+        Self::MAKE_OBJECTS,
+        Self::SHA1_OBJECTS,
+        Self::FIND_COLLISIONS,
+        Self::SHA256_OBJECTS,
+        Self::INDEX_OBJECTS,
+        Self::MEASURE_DELTAS,
+        Self::WRITE_DELTAS,
+        Self::DEFLATE_DELTAS,
         Self::FAULT,
         Self::HANG,
     ];

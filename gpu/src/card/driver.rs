@@ -82,7 +82,7 @@ impl<T: Send + 'static> Drop for Watched<T> {
 pub(crate) struct Driver(Watched<Arc<dyn Device>>);
 
 impl Driver {
-    pub(super) fn open(open: &Arc<OpenDevice>, gpu: u16, limit: Duration) -> Result<Self, Error> {
+    pub(crate) fn open(open: &Arc<OpenDevice>, gpu: u16, limit: Duration) -> Result<Self, Error> {
         let (deputy, open) = (Deputy::new("quern-driver")?, Arc::clone(open));
         let device =
             deputy.call("open the card", limit.saturating_mul(TIMEOUTS_TO_OPEN), move || open(gpu))??;
@@ -94,11 +94,11 @@ impl Driver {
     }
 
     /// Zeroed memory on the card.
-    pub(super) fn allocate(&self, bytes: usize) -> Result<Mapping, Error> {
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Mapping, Error> {
         self.call("allocate memory", move |device| device.allocate(bytes)).map(|mapping| self.watch(mapping))
     }
 
-    pub(super) fn stream(&self) -> Result<WatchedStream, Error> {
+    pub(crate) fn stream(&self) -> Result<WatchedStream, Error> {
         let stream = Watched::new(self.call("create a stream", |device| device.stream())?, &self.0.watch);
         Ok(WatchedStream { stream, deputy: Deputy::new("quern-stream")? })
     }
@@ -128,7 +128,7 @@ impl Pinner for Driver {
     }
 }
 
-pub(super) struct WatchedStream {
+pub(crate) struct WatchedStream {
     stream: Watched<Arc<dyn Stream>>,
     deputy: Deputy,
 }

@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Duration};
 use bytemuck::Pod;
 
 use super::{
+    desk::Desk,
     device::{Kernel, Step},
     driver::{Driver, WatchedStream},
     layout::Layout,
@@ -64,6 +65,15 @@ impl Lane {
             transfer: HostMemory::new(layout.transfer_bytes(), Some(driver))?,
             segment_starts: Vec::new(),
         })
+    }
+
+    pub fn as_desk(&mut self) -> Desk<'_> {
+        Desk {
+            stream: &self.stream,
+            memory: self.work.address,
+            bytes: self.layout.work_bytes(),
+            staging: &mut self.transfer,
+        }
     }
 
     pub(super) fn scratch_address(&self) -> u64 {

@@ -168,7 +168,7 @@ impl Layout {
     }
 
     /// The batch, then the scratch, in one allocation.
-    pub(super) fn work_bytes(&self) -> usize {
+    pub fn work_bytes(&self) -> usize {
         let pack_rooms =
             self.batch_bytes + self.batch_bytes / 128 + self.max_chunks() * (PACK_SLACK_BYTES + 16);
         self.scratch_offset() + 3 * pack_rooms

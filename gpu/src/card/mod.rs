@@ -3,6 +3,7 @@
 
 pub(crate) mod cuda;
 mod deputy;
+pub(crate) mod desk;
 pub(crate) mod device;
 pub(crate) mod digest;
 pub(crate) mod driver;

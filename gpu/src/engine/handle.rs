@@ -56,7 +56,7 @@ fn open_cards(settings: &Settings, open: &Arc<OpenDevice>) -> Result<(Vec<Card>,
     Ok((cards, staging))
 }
 
-fn opener() -> Arc<OpenDevice> {
+pub(super) fn opener() -> Arc<OpenDevice> {
     #[cfg(feature = "shim")]
     if let Some(shim) = crate::card::shim::Shim::from_environment() {
         return shim.opener();

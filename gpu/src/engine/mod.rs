@@ -1,5 +1,6 @@
 //! What the engine offers: its `handle`, and a module for each kind of request.
 
+pub(crate) mod desks;
 mod digest;
 pub(crate) mod download;
 pub(crate) mod handle;

@@ -38,7 +38,7 @@ use crate::{
     },
 };
 
-fn opener() -> Arc<OpenDevice> {
+pub fn opener() -> Arc<OpenDevice> {
     if std::env::var_os("QUERN_TEST_GPU").is_some() { Arc::new(cuda::open) } else { Shim::default().opener() }
 }
 
@@ -52,7 +52,7 @@ fn card() -> Card {
 }
 
 /// Long enough for the shim on a loaded machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 fn settings(mode: Mode) -> Settings {
     Settings {

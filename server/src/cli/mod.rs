@@ -5,6 +5,7 @@ mod bucket;
 mod cp;
 mod doctor;
 mod get;
+mod git;
 mod job;
 mod ls;
 mod manual;
@@ -62,6 +63,8 @@ enum Command {
     Repack(job::Args),
     /// Make a consistent copy of the running store
     Backup(job::BackupArgs),
+    /// Check or repack a Git repository, on the GPU or on all cores
+    Git(git::Args),
     /// Make tokens for the daemon's configuration
     Token(token::Args),
     /// Measure throughput, latency and cost
@@ -91,6 +94,7 @@ impl Command {
             Self::Scrub(args) => job::run(JobKind::Scrub, args),
             Self::Repack(args) => job::run(JobKind::Repack, args),
             Self::Backup(args) => job::run_backup(args),
+            Self::Git(args) => git::run(args),
             Self::Token(args) => token::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Doctor(args) => doctor::run(args),
