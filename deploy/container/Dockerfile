@@ -9,7 +9,7 @@ RUN make deb
 FROM debian:bookworm-slim
 RUN --mount=from=build,source=/src/target/debian,target=/packages \
     apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates /packages/quern_*.deb \
+    && apt-get install --yes --no-install-recommends ca-certificates git /packages/quern_*.deb \
     && rm -rf /var/lib/apt/lists/*
 # NVIDIA's container toolkit brings the host's driver: CUDA for the work, and NVML for the metrics.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \

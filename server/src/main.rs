@@ -3,14 +3,15 @@
 //! A module uses only those to its left:
 //!
 //! ```text
-//! config < logging | metrics < requests < listener < web < native | s3 | lfs | cache | oci | mirror | status
-//!     < routes < daemon < cli
+//! config < logging | metrics < requests < listener < web < native | s3 | lfs | cache | oci | mirror | git
+//!     | status < routes < daemon < cli
 //! ```
 
 mod cache;
 mod cli;
 mod config;
 mod daemon;
+mod git;
 mod lfs;
 mod listener;
 mod logging;

@@ -4,7 +4,7 @@ use axum::{Router, middleware};
 use http::{Method, StatusCode, header::CONNECTION};
 
 use crate::{
-    cache, lfs,
+    cache, git, lfs,
     listener::Routes,
     mirror, native, oci,
     status::{self, StatusPage},
@@ -17,6 +17,7 @@ pub fn main_port(app: App, status_page: StatusPage) -> Routes {
         .merge(cache::routes())
         .merge(oci::routes(app.is_tls))
         .merge(mirror::routes())
+        .merge(git::routes())
         .merge(status::routes(status_page))
         .method_not_allowed_fallback(async |method: Method| Problem::wrong_method(&method))
         .fallback(async || Problem::unknown_route())

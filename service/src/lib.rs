@@ -7,7 +7,7 @@
 //!
 //! ```text
 //! image < config | error | metrics | stall < access < pipeline < keeper < local < origin < edge < buckets
-//!     < notes | patch < multipart < registry < jobs < health
+//!     < notes | patch < multipart < registry | git < jobs < health
 //! ```
 
 mod access;
@@ -15,6 +15,7 @@ mod buckets;
 pub mod config;
 mod edge;
 mod error;
+pub mod git;
 mod health;
 pub mod image;
 mod jobs;

@@ -98,6 +98,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("PROPFIND", "/cache/{bucket}/{*key}", "reader", 207),
     ("GET HEAD", "/mirror/{bucket}/", "reader", 404),
     ("GET HEAD", "/mirror/{bucket}/{*path}", "reader", 404),
+    ("GET HEAD POST", "/git/{bucket}/{*path}", "reader", 404),
     ("GET HEAD", "/v2", "reader writer neighbour monitor", 200),
     ("GET HEAD", "/v2/", "reader writer neighbour monitor", 200),
     ("GET HEAD", "/v2/_token", "nobody reader writer neighbour monitor", 200),
@@ -128,7 +129,7 @@ fn the_walk_leaves_out_no_route() {
 async fn openapi_describes_every_native_route_with_the_right_that_it_needs() {
     let mut walked = BTreeSet::new();
     let is_native = |path: &str| {
-        !["/lfs", "/cache", "/mirror", "/v2"].iter().any(|it| path.starts_with(it))
+        !["/lfs", "/cache", "/git", "/mirror", "/v2"].iter().any(|it| path.starts_with(it))
             && !path.ends_with("names/")
     };
     for &(methods, path, allowed, _) in ROUTES.iter().filter(|route| is_native(route.1)) {

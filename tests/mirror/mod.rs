@@ -1,5 +1,6 @@
-//! Web and model mirrors, in front of scripted servers. tests/interop has apt and huggingface_hub.
+//! Git, web and model mirrors, in front of scripted servers. tests/interop has git, apt and huggingface_hub.
 
+mod git;
 mod hub;
 mod web;
 

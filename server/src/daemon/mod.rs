@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use parking_lot::{Mutex, RwLock};
 use prometheus::Registry;
-use quern_service::{BodyLimits, Buckets, Health, Jobs, Origins, Pipeline, Setup, multipart};
+use quern_service::{BodyLimits, Buckets, Health, Jobs, Origins, Pipeline, Setup, git::Mirrors, multipart};
 use quern_store::Store;
 use tokio::{runtime::Runtime, task::spawn_blocking};
 
@@ -103,12 +103,14 @@ impl Daemon {
         let status_page = StatusPage::start(config.engine.mode, store.clone(), Arc::clone(&pipeline));
         let buckets = Arc::new(Buckets::new(&config.buckets, &origins, Arc::clone(&pipeline)));
         let images = Arc::new(quern_service::registry::Registry::new(config.gc.blob_grace.0));
+        let mirrors = Mirrors::open(&config.data_dir, Arc::clone(&pipeline), &registry)?;
         let jobs = Jobs::launch(
             config.gc,
             config.scrub,
             config.repack,
             Arc::clone(&pipeline),
             Arc::clone(&images),
+            Arc::clone(&mirrors),
             &registry,
         )?;
         let health = Health::start(
@@ -123,6 +125,7 @@ impl Daemon {
             health,
             images,
             jobs,
+            mirrors,
             policy: RwLock::new(Arc::new(policy)),
             is_tls: config.tls.is_some(),
             exporter: Exporter::new(registry.clone(), store.clone(), buckets)?,

@@ -12,11 +12,12 @@ use super::{
     objects::{Pointer, check_size},
     oid::Oid,
     reply::{invalid, reply},
+    repository::Repository,
 };
 use crate::web::{
     App,
     base_url::base_url,
-    extract::{Path, json_within},
+    extract::{Path, Query, json_within},
     problem::Problem,
 };
 
@@ -85,6 +86,7 @@ pub async fn answer(
     State(app): State<App>,
     caller: Caller,
     path: Path,
+    Query(repository): Query<Repository>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
@@ -104,7 +106,7 @@ pub async fn answer(
     let outcomes: Vec<Result<(u64, Actions), Problem>> = match batch.operation {
         Operation::Download => {
             let keys = valid.iter().map(|(oid, _)| oid.hold_key()).collect();
-            let bucket = app.buckets.read(&caller, bucket)?;
+            let bucket = repository.read(&app, &caller, &path)?;
             valid.iter().for_each(|&(oid, size)| bucket.expect_size(&oid.hold_key(), size));
             let has_origin = bucket.has_origin();
             let held = bucket.sizes(keys).await?;
@@ -114,7 +116,8 @@ pub async fn answer(
                 let size = held.filter(|_| size == 0).unwrap_or(size);
                 check_size(oid, size, held)?;
                 // The download may reach another node, whose origin may want the size too.
-                let query = if has_origin { format!("?size={size}") } else { String::new() };
+                let query =
+                    if has_origin { format!("?size={size}{}", repository.in_links()) } else { String::new() };
                 Ok((size, Actions::from([("download", link(&format_args!("{oid}{query}")))])))
             };
             valid.iter().zip(held).map(outcome).collect()

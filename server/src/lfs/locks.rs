@@ -14,6 +14,7 @@ use serde_json::json;
 use super::{
     origin_locks,
     reply::{invalid, reply},
+    repository::Repository,
 };
 use crate::{
     requests::Remarks,
@@ -176,10 +177,12 @@ pub async fn list(
     caller: Caller,
     route: Path,
     Query(filter): Query<Filter>,
-    Query(pairs): Query<Vec<(String, String)>>,
+    Query(repository): Query<Repository>,
+    Query(mut pairs): Query<Vec<(String, String)>>,
 ) -> Result<Response, Problem> {
-    let (bucket, (prefix, from, limit)) = (app.buckets.read(&caller, route.bucket()?)?, filter.scan());
+    let (bucket, (prefix, from, limit)) = (repository.read(&app, &caller, &route)?, filter.scan());
     if bucket.has_origin() {
+        pairs.retain(|(key, _)| key != "repository");
         return origin_locks::list(&bucket, pairs).await;
     }
     let (locks, next) = filter.page(&notes::list(&bucket, TOPIC, prefix, from, limit).await?)?;

@@ -6,6 +6,7 @@ mod objects;
 mod oid;
 mod origin_locks;
 mod reply;
+mod repository;
 
 use axum::{
     Router,

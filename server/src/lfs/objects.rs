@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     oid::Oid,
     reply::{invalid, reply},
+    repository::Repository,
 };
 use crate::web::{
     App,
@@ -66,10 +67,11 @@ pub async fn get(
     caller: Caller,
     path: Path,
     Query(query): Query<GetQuery>,
+    Query(repository): Query<Repository>,
     method: Method,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (bucket, key) = (app.buckets.read(&caller, path.bucket()?)?, oid_in(&path)?.hold_key());
+    let (bucket, key) = (repository.read(&app, &caller, &path)?, oid_in(&path)?.hold_key());
     if let Some(size) = query.size {
         bucket.expect_size(&key, size);
     }

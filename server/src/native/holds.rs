@@ -15,7 +15,8 @@ use quern_proto::{
     wire::{HoldItem, HoldKind, KeysRequest, METADATA_HEADER, Page},
 };
 use quern_service::{
-    Algorithm, Caller, Error, Found, Locator, OriginKey, SHA256, UNKNOWN_SIZE, known, sha256_of, stored_kind,
+    Algorithm, Caller, Error, Found, Locator, OriginKey, Protocol, SHA256, UNKNOWN_SIZE, known, sha256_of,
+    stored_kind,
 };
 use quern_store::{Hold, HoldKey, Metadata};
 use serde::Deserialize;
@@ -184,6 +185,9 @@ pub async fn pull(State(app): State<App>, caller: Caller, path: Path) -> Result<
 
 pub async fn purge(State(app): State<App>, caller: Caller, path: Path) -> Result<StatusCode, Problem> {
     let bucket = app.buckets.write(&caller, path.bucket()?)?;
+    if bucket.protocol() == Some(Protocol::Git) && path.get("kind") == Some("name") {
+        app.mirrors.purge(&bucket, Some(&path.get("key").unwrap_or_default().parse()?)).await?;
+    }
     bucket.purge(&key_in(&path)?.0.hold_key()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -229,6 +233,8 @@ pub async fn purge_bucket(
     path: Path,
 ) -> Result<StatusCode, Problem> {
     remarks.note_act("drop all copies in a bucket");
-    app.buckets.write(&caller, path.bucket()?)?.purge_all().await?;
+    let bucket = app.buckets.write(&caller, path.bucket()?)?;
+    app.mirrors.purge(&bucket, None).await?;
+    bucket.purge_all().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -8,6 +8,7 @@ mod chart;
 mod engine;
 mod first_upload;
 mod frame;
+mod git;
 mod history;
 mod jobs;
 mod latency;
@@ -111,6 +112,7 @@ impl StatusPage {
             (throughput::section(&self.history.window()))
             div.pair { (space::section(&self.store)) (hardware.section(&readings)) }
             div.pair { (buckets::section(buckets, &app.buckets, problems)) (jobs::section(&app.jobs)) }
+            (git::section(&readings))
         })
     }
 }

@@ -21,7 +21,7 @@ use http::{
     request::Parts,
 };
 use parking_lot::RwLock;
-use quern_service::{Buckets, Caller, Health, Jobs, Policy, check_origin, registry::Registry};
+use quern_service::{Buckets, Caller, Health, Jobs, Policy, check_origin, git::Mirrors, registry::Registry};
 
 use self::problem::Problem;
 use crate::{
@@ -38,6 +38,7 @@ pub struct Components {
     pub health: Health,
     pub images: Arc<Registry>,
     pub jobs: Arc<Jobs>,
+    pub mirrors: Arc<Mirrors>,
     pub policy: RwLock<Arc<Policy>>,
     pub exporter: Arc<Exporter>,
     pub is_tls: bool,

@@ -11,7 +11,7 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use quern_proto::{IdError, NameError, wire};
-use quern_service::{BrowserRefusal, Denied, OriginError, image::Invalid};
+use quern_service::{BrowserRefusal, Denied, OriginError, git::InvalidPath, image::Invalid};
 
 use crate::requests::ErrorCode;
 
@@ -102,6 +102,9 @@ impl From<quern_service::Error> for Problem {
             NoBucket(_) => (StatusCode::NOT_FOUND, "bucket_not_found"),
             NoObject(_) => (StatusCode::NOT_FOUND, "object_not_found"),
             NoKey(_) => (StatusCode::NOT_FOUND, "name_not_found"),
+            NoRepository(_) => (StatusCode::NOT_FOUND, "repository_not_found"),
+            NoGit(_) => (StatusCode::NOT_IMPLEMENTED, "git_missing"),
+            GitFailed(_) => (StatusCode::BAD_REQUEST, "git_failed"),
             HeldOtherwise(_) => (StatusCode::CONFLICT, "object_in_use"),
             AppendOnly(_) => (StatusCode::FORBIDDEN, "forbidden"),
             WrongId { .. } => (StatusCode::BAD_REQUEST, "id_mismatch"),
@@ -195,6 +198,12 @@ impl From<NameError> for Problem {
             if matches!(error, NameError::Bucket(_)) { "invalid_bucket" } else { "invalid_name" },
             error,
         )
+    }
+}
+
+impl From<InvalidPath> for Problem {
+    fn from(error: InvalidPath) -> Self {
+        Self::bad_request("invalid_name", error)
     }
 }
 

@@ -105,7 +105,7 @@ impl<Right> OpenBucket<Right> {
         }
     }
 
-    fn edge(&self) -> Option<&Edge> {
+    pub(crate) fn edge(&self) -> Option<&Arc<Edge>> {
         match &self.kind {
             BucketKind::Local(_) => None,
             BucketKind::Edge(edge) => Some(edge),
@@ -155,6 +155,11 @@ impl Readable {
     /// Its reads ask the origin, if that can be asked, however fresh a copy is.
     pub fn rechecking(self, must_ask: bool) -> Self {
         Self { must_ask, ..self }
+    }
+
+    /// The same bucket, with another origin.
+    pub(crate) fn through(self, edge: Arc<Edge>) -> Self {
+        Self { kind: BucketKind::Edge(edge), ..self }
     }
 
     /// All of an object and its metadata, read as a client would: a mirror may have to serve it without a copy.
@@ -331,7 +336,7 @@ impl Writable {
 
     /// Keeps the copies of the keys with this prefix from eviction, or lets them go. Says whether that is a change.
     pub async fn set_pinned(&self, mut prefix: HoldKey, is_pinned: bool) -> Result<bool> {
-        let Edge { local, origin, .. } = self.edge().ok_or(origin::Error::Missing)?;
+        let Edge { local, origin, .. } = &**self.edge().ok_or(origin::Error::Missing)?;
         if let Some(mirror) = origin.mirror().filter(|_| prefix.kind == HoldKind::Name) {
             prefix.key = mirror.pin_for(&String::from_utf8_lossy(&prefix.key)).into();
         }

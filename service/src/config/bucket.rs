@@ -26,6 +26,7 @@ pub enum OriginUrl {
     Registry(Url),
     Web(Url),
     Hub(Url),
+    Git(Url),
     /// The prefix is empty or ends in `/`.
     S3 {
         bucket: String,
@@ -38,7 +39,7 @@ impl TryFrom<String> for OriginUrl {
 
     /// No message repeats the text, which may hold a password.
     fn try_from(text: String) -> anyhow::Result<Self> {
-        const FORMS: &str = "an origin is http(s)://HOST/v1/buckets/BUCKET, s3://BUCKET/PREFIX, or http(s)://HOST/PATH after lfs+, oci+, web+ or hf+";
+        const FORMS: &str = "an origin is http(s)://HOST/v1/buckets/BUCKET, s3://BUCKET/PREFIX, or http(s)://HOST/PATH after git+, lfs+, oci+, web+ or hf+";
         const NO_PASSWORD: &str = "credentials go in origin_user and origin_secret, not in the address";
         let text = text.trim().trim_end_matches('/');
         if let Some(place) = text.strip_prefix("s3://") {
@@ -56,6 +57,7 @@ impl TryFrom<String> for OriginUrl {
         ensure!(matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none(), FORMS);
         ensure!(url.username().is_empty() && url.password().is_none(), NO_PASSWORD);
         match kind {
+            "git" => return Ok(Self::Git(url)),
             "lfs" => return Ok(Self::Lfs(url)),
             "oci" => return Ok(Self::Registry(url)),
             "web" => return Ok(Self::Web(url)),
@@ -200,7 +202,10 @@ impl BucketConfig {
     }
 
     pub(crate) fn revalidate_after(&self) -> Duration {
-        self.revalidate_after.map_or(DEFAULT_REVALIDATE_AFTER, |age| age.0)
+        // CI asks for a commit that was pushed a second ago.
+        let is_git = matches!(self.origin, Some(OriginUrl::Git(_)));
+        self.revalidate_after
+            .map_or(if is_git { Duration::ZERO } else { DEFAULT_REVALIDATE_AFTER }, |age| age.0)
     }
 }
 
@@ -222,6 +227,7 @@ mod tests {
             ("oci+https://registry", OriginUrl::Registry("https://registry".parse().unwrap())),
             ("web+http://site/a+b", OriginUrl::Web("http://site/a+b".parse().unwrap())),
             ("hf+https://hub", OriginUrl::Hub("https://hub".parse().unwrap())),
+            ("git+https://git/team", OriginUrl::Git("https://git/team".parse().unwrap())),
             ("s3://data", s3("")),
             ("s3://data/a b/c", s3("a b/c/")),
         ] {

@@ -60,7 +60,7 @@ impl KeyStates {
         *self.max_age.lock() = max_age;
     }
 
-    fn max_age(&self) -> Duration {
+    pub fn max_age(&self) -> Duration {
         *self.max_age.lock()
     }
 

@@ -89,6 +89,10 @@ impl Edge {
         })
     }
 
+    pub fn revalidate_after(&self) -> Duration {
+        self.states.max_age()
+    }
+
     pub fn expect_size(&self, key: &HoldKey, size: u64) {
         if let Some(key) = self.origin.key_for(key) {
             self.origin.expect_size(&key, size);

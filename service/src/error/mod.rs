@@ -18,6 +18,12 @@ pub enum Error {
     NoObject(ObjectId),
     #[error("this bucket has no {0}")]
     NoKey(HoldKey),
+    #[error("the bucket's origin has no repository {0}, or none that this node may read")]
+    NoRepository(String),
+    #[error("this node cannot mirror Git, since {0}: install git 2.31 or later")]
+    NoGit(String),
+    #[error("git could not answer this request, and this daemon's log says why")]
+    GitFailed(String),
     #[error("this bucket holds {0} only under names or keys: delete those")]
     HeldOtherwise(ObjectId),
     #[error(

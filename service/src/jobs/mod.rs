@@ -27,6 +27,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{metrics::JobMetrics, repack::Repack, saved::Saved, scrub::Scrub, workshop::Workshop};
 use crate::{
     config::{GcConfig, Interval, RepackConfig, ScrubConfig},
+    git::{self, Mirrors},
     pipeline::Pipeline,
     registry,
 };
@@ -86,6 +87,7 @@ impl Jobs {
         repack: RepackConfig,
         pipeline: Arc<Pipeline>,
         images: Arc<registry::Registry>,
+        mirrors: Arc<Mirrors>,
         registry: &Registry,
     ) -> anyhow::Result<Arc<Self>> {
         let (store, metrics) = (pipeline.store.clone(), JobMetrics::new(registry, KINDS)?);
@@ -117,7 +119,9 @@ impl Jobs {
                 jobs.spawn_schedule(Arc::clone(&jobs).schedule(job, interval));
             }
         }
+        jobs.spawn_schedule(git::upkeep::keep_tidy(Arc::clone(&mirrors)));
         if let Interval(Some(idle)) = repack.idle {
+            jobs.spawn_schedule(git::upkeep::repack_when_idle(mirrors, idle, jobs.workshop.stopping.clone()));
             let scheduled = Arc::clone(&jobs);
             jobs.spawn_schedule(async move {
                 repack::when_idle(&scheduled.workshop, idle, || drop(scheduled.start(Job::Repack))).await;

@@ -20,8 +20,12 @@ use quern_proto::{
 use quern_store::{Hold, HoldKey, Metadata, Precondition};
 use serde_json::{Map, Value};
 
-use super::key::OriginKey;
+use super::{
+    git_terms::{Advertised, RepositoryPath},
+    key::OriginKey,
+};
 use crate::{
+    config::BucketConfig,
     error::origin::Result,
     keeper::{ListQuery, Listed},
     pipeline::transit::Transit,
@@ -213,6 +217,10 @@ pub trait ReadOrigin: Send + Sync {
     fn mirror(&self) -> Option<&dyn MirrorOrigin> {
         None
     }
+
+    fn git(&self) -> Option<&dyn GitOrigin> {
+        None
+    }
 }
 
 /// What a mirror's clients speak.
@@ -221,6 +229,7 @@ pub enum Protocol {
     Registry,
     Web,
     Hub,
+    Git,
 }
 
 /// A server of another kind, whose things are kept under names of their own terms. It is neither written nor listed.
@@ -314,4 +323,15 @@ pub struct LockAnswer {
 #[async_trait]
 pub trait LockOrigin: Sync {
     async fn ask(&self, request: &LockRequest) -> Result<LockAnswer>;
+}
+
+#[async_trait]
+pub trait GitOrigin: Sync {
+    fn address_of(&self, path: &RepositoryPath) -> String;
+
+    /// `None` if it has no such repository.
+    async fn advertise(&self, path: &RepositoryPath) -> Result<Option<Advertised>>;
+
+    /// A repository's LFS server, and its settings. Nothing is written there under this node's credentials.
+    fn lfs_of(&self, path: &RepositoryPath) -> anyhow::Result<(Arc<dyn ReadOrigin>, BucketConfig)>;
 }

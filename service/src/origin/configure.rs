@@ -7,8 +7,8 @@ use prometheus::core::Collector;
 use quern_proto::BucketName;
 
 use super::{
-    backend::ReadOrigin, hub::Hub, lfs::Lfs, metrics::OriginMetrics, oci::Registry, quern::Quern, s3::S3,
-    watched::Origin, web::Site,
+    backend::ReadOrigin, git::GitHost, hub::Hub, lfs::Lfs, metrics::OriginMetrics, oci::Registry,
+    quern::Quern, s3::S3, watched::Origin, web::Site,
 };
 use crate::config::{BucketConfig, OriginSettings, OriginUrl};
 
@@ -64,6 +64,7 @@ fn backend(url: &OriginUrl, config: &BucketConfig) -> anyhow::Result<Arc<dyn Rea
         OriginUrl::Lfs(url) => Arc::new(Lfs::new(url, config)?),
         OriginUrl::Registry(url) => Arc::new(Registry::new(url, config)?),
         OriginUrl::Web(url) => Arc::new(Site::new(url, config)?),
+        OriginUrl::Git(url) => Arc::new(GitHost::new(url, config)?),
         OriginUrl::Hub(url) => Arc::new(Hub::new(url, config)?),
         OriginUrl::S3 { bucket, prefix } => Arc::new(S3::new(bucket, prefix, config)?),
     })

@@ -43,10 +43,14 @@ pub fn successful(response: Response) -> Result<Response> {
 
 /// An answer that is read whole, such as a list.
 pub async fn document(response: Response) -> Result<Vec<u8>> {
+    document_within(response, MAX_DOCUMENT_BYTES).await
+}
+
+pub async fn document_within(response: Response, max_bytes: usize) -> Result<Vec<u8>> {
     let (mut pieces, mut bytes) = (pieces(response), Vec::new());
     while let Some(piece) = pieces.try_next().await? {
         bytes.extend(piece);
-        if bytes.len() > MAX_DOCUMENT_BYTES {
+        if bytes.len() > max_bytes {
             return Err(Error::Wrong("its answer is too long".into()));
         }
     }

@@ -88,6 +88,11 @@ impl Web {
         self.credentials.is_some()
     }
 
+    /// The `Authorization` that may go there.
+    pub fn credentials_for(&self, url: &Url) -> Option<&str> {
+        self.credentials.as_ref().filter(|_| self.is_home(url))?.to_str().ok()
+    }
+
     /// A route of the server itself.
     pub fn route(&self, path: &str) -> Link {
         Link::to(format!("{}/{path}", self.home.as_str().trim_end_matches('/')))

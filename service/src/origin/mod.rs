@@ -7,6 +7,8 @@
 pub mod backend;
 pub mod condition;
 pub mod configure;
+mod git;
+pub mod git_terms;
 pub mod http;
 pub mod hub;
 pub mod key;

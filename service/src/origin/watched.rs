@@ -19,10 +19,11 @@ use quern_store::{Hold, HoldKey, Precondition};
 
 use super::{
     backend::{
-        ListOrigin, LockAnswer, LockRequest, MirrorOrigin, OriginBody, Outgoing, ReadOrigin, Remote,
-        UNKNOWN_SIZE, WriteOrigin,
+        GitOrigin, ListOrigin, LockAnswer, LockRequest, MirrorOrigin, OriginBody, Outgoing, ReadOrigin,
+        Remote, UNKNOWN_SIZE, WriteOrigin,
     },
     condition::Condition,
+    git_terms::{Advertised, RepositoryPath},
     key::{OriginKey, shared_kind},
     metrics::OriginMetrics,
     probe::Prober,
@@ -97,6 +98,15 @@ impl Origin {
 
     pub fn mirror(&self) -> Option<&dyn MirrorOrigin> {
         self.backend.mirror()
+    }
+
+    pub fn git(&self) -> Option<&dyn GitOrigin> {
+        self.backend.git()
+    }
+
+    pub async fn advertise(&self, path: &RepositoryPath) -> Result<Option<Advertised>> {
+        let host = self.git().ok_or(Error::Missing)?;
+        Ok(self.read(|| host.advertise(path)).await?.inspect(|_| self.condition.note_proof()))
     }
 
     /// Whether it is down or has asked to be left alone, so that a copy should not wait for its word.

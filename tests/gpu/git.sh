@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# git.sh BINARY REPOSITORY [PART...]: times `quern git` beside stock git, as whole processes on fresh copies of a bare
+# repository. The parts are fsck, repack, deep and clones. Each figure is the median of $ROUNDS runs.
+repository=$(realpath "$2")
+# shellcheck source=tests/gpu/common.sh
+source "$(dirname "$0")/common.sh"
+source "$PROJECT/tests/interop/git-host.sh"
+
+shift 2
+(($# > 0)) || set -- fsck repack deep clones
+ROUNDS=${ROUNDS:-3}
+read -ra ENGINES <<<"${ENGINES:-gpu cpu}"
+read -ra GIT_THREADS <<<"${GIT_THREADS:-8 16}"
+export HOME=$SCRATCH GIT_CONFIG_NOSYSTEM=1 TIMEFORMAT='%R %U %S'
+
+# measure LABEL COMMAND...: the command finds its copy in copy.git.
+measure() {
+    local label=$1 round
+    shift
+    for ((round = 0; round < ROUNDS; round++)); do
+        rm -rf copy.git && cp -r "$repository" copy.git
+        { time "$@" >output 2>errors; } 2>&1
+    done | sort -n | sed -n "$(((ROUNDS + 1) / 2))p" >median
+    awk -v label="$label" -v bytes="$(cat copy.git/objects/pack/*.pack | wc -c)" \
+        '{ printf "%-32s %7.2f s %7.1f CPU-s %8.2f MB\n", label, $1, $2 + $3, bytes / 1e6 }' median
+    [[ ! ${STEPS:-} ]] || { grep -o '"effort.*' output || true; } | sed -E 's/(\.[0-9]{3})[0-9]+/\1/g; s/"//g'
+}
+
+# ours WORK [FLAG]: git must accept what a repack leaves.
+ours() {
+    local engine
+    for engine in "${ENGINES[@]}"; do
+        measure "quern $* on $engine" quern git "$@" --json --engine "$engine" copy.git
+        [[ $1 == fsck ]] || git -C copy.git rev-list --test-bitmap HEAD 2>/dev/null
+        [[ $1 == fsck || ! ${JUDGE:-} ]] || git index-pack --verify --strict --threads 8 copy.git/objects/pack/*.pack
+    done
+}
+
+# clone_fifty URL FLAG...
+clone_fifty() {
+    seq 50 | xargs --max-procs 10 -I {} git clone --quiet --bare "$@" 'clones/{}'
+    rm -rf clones
+}
+
+# The daemon's and its children's.
+daemon_seconds() {
+    awk -v hertz="$(getconf CLK_TCK)" '{ print ($14 + $15 + $16 + $17) / hertz }' "/proc/${SERVER_PIDS[-1]}/stat"
+}
+
+host_seconds() {
+    git ls-remote "$HOST_URL/app.git" >/dev/null && awk 'END { print $NF }' host.log
+}
+
+clones() {
+    mkdir host && cp -r "$repository" host/app.git && git -C host/app.git repack -adqb
+    start_git_host
+    start_engine edge "${ENGINES[0]}" "buckets.code = { origin = 'git+http://$HOST', origin_user = 'edge', origin_secret = '$HOST_SECRET' }"
+    git ls-remote "$QUERN_SERVER/git/code/app.git" >/dev/null
+    local kind before
+    for kind in --depth=1 --no-tags; do
+        before=$(host_seconds) && clone_fifty "$kind" "$HOST_URL/app.git"
+        awk "BEGIN { printf \"50 clones with $kind: git http-backend %.2f CPU-s, \", $(host_seconds) - $before }"
+        before=$(daemon_seconds) && clone_fifty "$kind" "$QUERN_SERVER/git/code/app.git"
+        awk "BEGIN { printf \"quern %.2f CPU-s\n\", $(daemon_seconds) - $before }"
+    done
+}
+
+for part; do
+    window=10
+    case $part in
+    fsck) ours fsck && ROUNDS=${GIT_ROUNDS:-$ROUNDS} measure 'git fsck' git -C copy.git fsck --no-dangling ;;
+    clones) clones ;;
+    deep) window=250 ;&
+    repack)
+        if [[ $part == deep ]]; then ours repack --deep; else ours repack; fi
+        for threads in "${GIT_THREADS[@]}"; do
+            ROUNDS=${GIT_ROUNDS:-$ROUNDS} measure "git, window $window, $threads threads" git -C copy.git repack -adfbq --window "$window" --threads "$threads"
+        done
+        ;;
+    esac
+done
