@@ -1,16 +1,16 @@
-//! Changes to names that move no data.
+//! Names in bulk: changes that move no data, and the space that they take.
 
 use std::time::Duration;
 
-use http::Method;
+use http::{Method, header::CONTENT_TYPE};
 use quern_proto::{
     BucketName, Name,
-    wire::{HoldItem, HoldKind, Page},
+    wire::{HoldItem, HoldKind, Page, UsageItem, UsageRequest},
 };
 
 use crate::{
-    Bucket, Error, Key,
-    client::{escape, read_json},
+    Bucket, Client, Error, Key,
+    client::{escape, read_json, whole_body},
 };
 
 /// Which keys to remove.
@@ -42,5 +42,15 @@ impl Bucket {
         let query = format!("prefix={}&dry_run={is_dry_run}&cursor={}{age}", escape(prefix), escape(cursor));
         let path = format!("{}/holds/{}?{query}", self.path, kind.as_str());
         read_json(self.client.call(Method::DELETE, &path).await?).await
+    }
+}
+
+impl Client {
+    /// One item for each scope.
+    #[doc(hidden)]
+    pub async fn usage(&self, request: &UsageRequest) -> Result<Vec<UsageItem>, Error> {
+        let head = self.request(Method::POST, "/v1/usage").header(CONTENT_TYPE, "application/json");
+        let body = whole_body(serde_json::to_vec(request).map_err(Error::nonsense)?);
+        read_json::<Page<UsageItem>>(self.send(head, body).await?).await.map(|page| page.items)
     }
 }

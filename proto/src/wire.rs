@@ -90,6 +90,40 @@ pub struct BucketItem {
     pub size: u64,
 }
 
+/// A whole bucket, or its names with a prefix.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct UsageScope {
+    pub bucket: BucketName,
+    pub prefix: Option<String>,
+}
+
+impl UsageScope {
+    pub fn new(bucket: BucketName, prefix: Option<String>) -> Self {
+        Self { bucket, prefix }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct UsageRequest {
+    #[schema(max_items = 1000)]
+    pub scopes: Vec<UsageScope>,
+}
+
+/// What one scope takes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct UsageItem {
+    pub keys: u64,
+    /// The sum of their objects' sizes.
+    pub size: u64,
+    /// The stored bytes that nothing else uses, so that deleting it and a collection would free them.
+    pub freed_bytes: u64,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ObjectItem {
     pub id: ObjectId,
@@ -337,6 +371,9 @@ pub enum JobReport {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct GcReport {
+    /// Keys that were older than their bucket allows.
+    #[serde(default)]
+    pub keys_expired: u64,
     /// Objects that caches gave up to stay within their limits.
     pub objects_evicted: u64,
     pub chunks_kept: u64,

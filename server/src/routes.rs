@@ -1,5 +1,7 @@
 //! What the main port answers: every protocol's routes, and what is said when none fits.
 
+use std::sync::Arc;
+
 use axum::{Router, middleware};
 use http::{Method, StatusCode, header::CONNECTION};
 
@@ -11,7 +13,7 @@ use crate::{
     web::{self, App, problem::Problem},
 };
 
-pub fn main_port(app: App, status_page: StatusPage) -> Routes {
+pub fn main_port(app: App, status_page: Arc<StatusPage>) -> Routes {
     let usual = native::routes()
         .merge(lfs::routes())
         .merge(cache::routes())

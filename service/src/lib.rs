@@ -7,7 +7,7 @@
 //!
 //! ```text
 //! image < config | error | metrics | stall < access < pipeline < keeper < local < origin < edge < buckets
-//!     < notes | patch < multipart < registry | git < jobs < health
+//!     < lifecycle | notes | patch < multipart < registry | git < jobs < health
 //! ```
 
 mod access;
@@ -20,6 +20,7 @@ mod health;
 pub mod image;
 mod jobs;
 mod keeper;
+pub mod lifecycle;
 mod local;
 mod metrics;
 pub mod multipart;

@@ -12,6 +12,9 @@ use crate::{
     pipeline::Pipeline,
 };
 
+/// All but the parts of unfinished uploads.
+pub const LASTING_KINDS: [HoldKind; 4] = [HoldKind::Id, HoldKind::Name, HoldKind::LfsOid, HoldKind::CacheKey];
+
 pub struct Local {
     pub name: BucketName,
     pub pipeline: Arc<Pipeline>,
@@ -88,6 +91,16 @@ impl Local {
             (Ok(_), Locator::Id(id)) => Error::NoObject(id),
             (Ok(_), Locator::Key(key)) => Error::NoKey(key),
         }
+    }
+
+    fn holds_only_parts(&self) -> Result<bool> {
+        let first_of = |kind| self.store().list_holds(&self.name, kind, &[], &[], 1);
+        Ok(LASTING_KINDS
+            .into_iter()
+            .map(first_of)
+            .collect::<quern_store::Result<Vec<_>>>()?
+            .concat()
+            .is_empty())
     }
 
     fn sound_size(&self, key: &HoldKey) -> Result<Option<u64>> {
@@ -167,6 +180,15 @@ impl Keeper for Arc<Local> {
     }
 
     async fn delete(&self, force: bool) -> Result<()> {
-        self.blocking(move |local| Ok(local.store().delete_bucket(&local.name, force)?)).await
+        self.blocking(move |local| {
+            // Unfinished uploads show in no list, so they do not keep a bucket.
+            if !force && local.holds_only_parts()? {
+                local.walk(HoldKind::Part, "", |parts| {
+                    Ok(local.store().release_unchanged(&local.name, parts).map(drop)?)
+                })?;
+            }
+            Ok(local.store().delete_bucket(&local.name, force)?)
+        })
+        .await
     }
 }

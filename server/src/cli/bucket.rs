@@ -44,7 +44,9 @@ enum Action {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.action {
-        Action::Ls { name, common } => print(&block_on(usage(&common.remote.client()?, name))?, common.json)?,
+        Action::Ls { name, common } => {
+            print(&block_on(describe(&common.remote.client()?, name))?, common.json)?
+        }
         Action::Rm { name, force, common } => {
             block_on(delete(&common.remote.client()?, &name, force))?;
             if common.json {
@@ -55,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn usage(client: &Client, name: Option<BucketName>) -> anyhow::Result<Vec<BucketItem>> {
+pub async fn describe(client: &Client, name: Option<BucketName>) -> anyhow::Result<Vec<BucketItem>> {
     if let Some(name) = name {
         return Ok(vec![client.bucket(name).usage().await?]);
     }

@@ -73,6 +73,7 @@ async fn finish(client: &Client, run: JobRun, json: bool) -> anyhow::Result<Exit
 fn print_report(report: &JobReport, progress: JobProgress) -> anyhow::Result<()> {
     match report {
         JobReport::Gc(gc) => terminal::print_fields(&[
+            ("keys expired", gc.keys_expired.to_string()),
             ("objects evicted", gc.objects_evicted.to_string()),
             ("chunks kept", gc.chunks_kept.to_string()),
             ("chunks removed", gc.chunks_removed.to_string()),

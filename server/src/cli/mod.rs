@@ -4,6 +4,7 @@ mod bench;
 mod bucket;
 mod cp;
 mod doctor;
+mod du;
 mod get;
 mod git;
 mod job;
@@ -55,6 +56,8 @@ enum Command {
     Bucket(bucket::Args),
     /// Show how much the store holds and how much space it saves
     Stats(stats::Args),
+    /// Show what buckets or prefixes hold, and what deleting them would free
+    Du(du::Args),
     /// Give back the space of what was removed
     Gc(job::Args),
     /// Check every stored byte, and name the damaged objects
@@ -90,6 +93,7 @@ impl Command {
             Self::Rm(args) => rm::run(args),
             Self::Bucket(args) => bucket::run(args),
             Self::Stats(args) => stats::run(args),
+            Self::Du(args) => du::run(args),
             Self::Gc(args) => job::run(JobKind::Gc, args),
             Self::Scrub(args) => job::run(JobKind::Scrub, args),
             Self::Repack(args) => job::run(JobKind::Repack, args),

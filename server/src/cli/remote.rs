@@ -9,6 +9,7 @@ use quern_proto::{BucketName, NameError, wire::HoldKind};
 
 use super::terminal::Misuse;
 
+pub const DEFAULT_BUCKET: &str = "default";
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:7070";
 
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub struct Credentials {
 #[command(next_help_heading = "Connection")]
 pub struct InBucket {
     /// The bucket to work in
-    #[arg(long, env = "QUERN_BUCKET", value_name = "NAME", default_value = "default")]
+    #[arg(long, env = "QUERN_BUCKET", value_name = "NAME", default_value = DEFAULT_BUCKET)]
     pub bucket: BucketName,
 }
 

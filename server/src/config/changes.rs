@@ -22,7 +22,7 @@ impl Config {
                 $(keys.extend((*$key != changed.$key).then_some(full_key!($key)));)*
             };
         }
-        compare!(Config: listen, data_dir, max_disk, log, log_format, access_log;
+        compare!(Config: listen, plain_listen, data_dir, max_disk, log, log_format, access_log;
             except allow_anonymous, allowed_hosts, tls, buckets, tokens, engine, store, limits, gc, scrub, s3, repack);
         compare!(EngineConfig in engine: mode, staging, cpu_threads, gpus, gpu_memory, lanes, shadow_share,
             gpu_timeout, fault_after_batches, hang_after_batches);
@@ -31,7 +31,7 @@ impl Config {
             except max_connections);
         compare!(GcConfig in gc: interval, blob_grace);
         compare!(ScrubConfig in scrub: interval, rate);
-        compare!(S3Config in s3: listen, multipart_expiry);
+        compare!(S3Config in s3: listen, domains, cors_origins, multipart_expiry);
         compare!(RepackConfig in repack: idle);
         keys
     }

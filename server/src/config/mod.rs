@@ -14,6 +14,7 @@ pub use self::{
     file::read as read_file,
     limits::Limits,
     log::{LogFormat, LogLevel, LogTarget},
+    s3::S3Config,
     settings::{Config, TlsConfig},
     sources::Sources,
 };

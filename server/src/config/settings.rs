@@ -22,6 +22,7 @@ use super::{
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: Address,
+    pub plain_listen: Option<Address>,
     pub data_dir: PathBuf,
     pub max_disk: Option<ByteSize>,
     pub allow_anonymous: bool,
@@ -45,6 +46,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: Address((Ipv4Addr::LOCALHOST, 7070).into()),
+            plain_listen: None,
             data_dir: "quern-data".into(),
             max_disk: None,
             allow_anonymous: false,
@@ -97,11 +99,25 @@ impl Config {
             ensure!(!is_empty, "buckets.{name}.max_size = 0 leaves no room: leave it out for no limit");
             bucket.check_origin().with_context(|| format!("buckets.{name}"))?;
         }
-        for host in &self.allowed_hosts {
+        ensure!(
+            self.plain_listen.is_none_or(|Address(plain)| plain.ip().to_canonical().is_loopback()),
+            "plain_listen has no TLS, so it takes only a loopback address"
+        );
+        for origin in &self.s3.cors_origins {
+            let is_origin = origin
+                .split_once("://")
+                .is_some_and(|(_, host)| !host.is_empty() && !host.contains(['/', '*', ' ']));
+            ensure!(
+                is_origin || origin == "*",
+                "s3.cors_origins takes \"*\" or origins such as \"https://app.example\", with no path, and {origin:?} is neither"
+            );
+        }
+        let hosts = self.allowed_hosts.iter().map(|host| ("allowed_hosts", host));
+        for (key, host) in hosts.chain(self.s3.domains.iter().map(|host| ("s3.domains", host))) {
             let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
             ensure!(
                 is_name,
-                "allowed_hosts takes bare host names, with no scheme, port or *, and {host:?} is not one"
+                "{key} takes bare host names, with no scheme, port or *, and {host:?} is not one"
             );
         }
         Ok(())

@@ -88,6 +88,7 @@ impl Daemon {
             Pipeline::start(&config.engine, limits, config.store.download_buffers, store.clone(), &registry);
         let pipeline = Arc::new(pipeline?);
         let port = listener::bind(config.listen.0)?;
+        let plain_port = config.plain_listen.map(|address| listener::bind(address.0)).transpose()?;
         let s3_port = config.s3.listen.map(|address| listener::bind(address.0)).transpose()?;
         let address = port.local_addr()?;
         config.log_who_may_connect();
@@ -100,7 +101,8 @@ impl Daemon {
             Arc::clone(&recorder),
             &registry,
         )?;
-        let status_page = StatusPage::start(config.engine.mode, store.clone(), Arc::clone(&pipeline));
+        let status_page =
+            Arc::new(StatusPage::start(config.engine.mode, store.clone(), Arc::clone(&pipeline)));
         let buckets = Arc::new(Buckets::new(&config.buckets, &origins, Arc::clone(&pipeline)));
         let images = Arc::new(quern_service::registry::Registry::new(config.gc.blob_grace.0));
         let mirrors = Mirrors::open(&config.data_dir, Arc::clone(&pipeline), &registry)?;
@@ -108,7 +110,7 @@ impl Daemon {
             config.gc,
             config.scrub,
             config.repack,
-            Arc::clone(&pipeline),
+            Arc::clone(&buckets),
             Arc::clone(&images),
             Arc::clone(&mirrors),
             &registry,
@@ -120,21 +122,29 @@ impl Daemon {
             Arc::clone(&jobs),
             setup,
         )?;
-        let app = App(Arc::new(Components {
+        let components = Arc::new(Components {
             buckets: Arc::clone(&buckets),
             health,
             images,
             jobs,
             mirrors,
             policy: RwLock::new(Arc::new(policy)),
-            is_tls: config.tls.is_some(),
             exporter: Exporter::new(registry.clone(), store.clone(), buckets)?,
-        }));
-        listeners.serve(port, routes::main_port(app.clone(), status_page));
+        });
+        let app = App { components, is_tls: config.tls.is_some() };
+        listeners.serve(port, routes::main_port(app.clone(), Arc::clone(&status_page)), app.is_tls);
+        if let Some(port) = plain_port {
+            tracing::info!("serving without TLS at http://{}", port.local_addr()?);
+            listeners.serve(
+                port,
+                routes::main_port(App { is_tls: false, ..app.clone() }, status_page),
+                false,
+            );
+        }
         let scheme = if config.tls.is_some() { "https" } else { "http" };
         if let Some(port) = s3_port {
             tracing::info!("serving S3 at {scheme}://{}", port.local_addr()?);
-            listeners.serve(port, s3::routes(app.clone(), limits.stall_timeout));
+            listeners.serve(port, s3::routes(app.clone(), &config.s3, limits.stall_timeout), app.is_tls);
         }
         tokio::spawn(multipart::expire(pipeline, config.s3.multipart_expiry.0));
         tracing::info!("listening on {scheme}://{address}");

@@ -82,8 +82,8 @@ impl Listeners {
         self.room.set_count(max_connections);
     }
 
-    pub fn serve(self: &Arc<Self>, listener: TcpListener, routes: Routes) {
-        let accepting = Arc::clone(self).accept(listener, routes);
+    pub fn serve(self: &Arc<Self>, listener: TcpListener, routes: Routes, is_tls: bool) {
+        let accepting = Arc::clone(self).accept(listener, routes, is_tls);
         self.tasks.spawn(self.terms.draining.clone().run_until_cancelled_owned(accepting));
     }
 
@@ -94,7 +94,7 @@ impl Listeners {
         self.tasks.wait().await;
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, routes: Routes) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, routes: Routes, is_tls: bool) {
         let _vital = Vital::new("the task that accepts connections");
         loop {
             let (stream, address) = match listener.accept().await {
@@ -116,7 +116,7 @@ impl Listeners {
             let listeners = Arc::clone(&self);
             self.tasks.spawn(async move {
                 listeners.metrics.open.inc();
-                connection::serve(&listeners.terms, stream, Peer(address), router).await;
+                connection::serve(&listeners.terms, stream, Peer(address), router, is_tls).await;
                 drop(seat);
                 listeners.metrics.open.dec();
             });

@@ -1,8 +1,11 @@
-//! One bucket: its usage, and deleting it.
+//! What buckets hold and take, and deleting one.
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, body::Body, extract::State};
 use http::StatusCode;
-use quern_proto::wire::BucketItem;
+use quern_proto::{
+    limits::MAX_PAGE_ITEMS,
+    wire::{BucketItem, Page, UsageItem, UsageRequest},
+};
 use quern_service::Caller;
 use quern_store::Bucket;
 use serde::Deserialize;
@@ -12,10 +15,13 @@ use crate::{
     requests::Remarks,
     web::{
         App,
-        extract::{Path, Query},
+        extract::{Path, Query, json_within},
         problem::Problem,
     },
 };
+
+/// Room for the most scopes, with prefixes of the greatest length.
+const MAX_USAGE_BYTES: usize = 2 << 20;
 
 pub fn item(bucket: Bucket) -> BucketItem {
     BucketItem { name: bucket.name, mode: bucket.mode, objects: bucket.objects, size: bucket.size }
@@ -23,6 +29,21 @@ pub fn item(bucket: Bucket) -> BucketItem {
 
 pub async fn get(State(app): State<App>, caller: Caller, path: Path) -> Result<Json<BucketItem>, Problem> {
     Ok(Json(item(app.buckets.read(&caller, path.bucket()?)?.describe()?)))
+}
+
+pub async fn usage(
+    State(app): State<App>,
+    caller: Caller,
+    body: Body,
+) -> Result<Json<Page<UsageItem>>, Problem> {
+    caller.monitor()?;
+    let UsageRequest { scopes, .. } = json_within(body, MAX_USAGE_BYTES).await?;
+    if scopes.len() > MAX_PAGE_ITEMS {
+        return Err(Problem::bad_request("invalid_request", format!("give at most {MAX_PAGE_ITEMS} scopes")));
+    }
+    let scopes = scopes.into_iter().map(|it| Ok((app.buckets.read(&caller, it.bucket)?, it.prefix)));
+    let scopes = scopes.collect::<Result<_, Problem>>()?;
+    Ok(Json(Page { items: app.buckets.usage(scopes).await?, next: None }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -56,6 +56,7 @@ pub fn routes() -> Router<App> {
         .route("/v1/jobs/{job}/{run}", get(jobs::get))
         .route("/v1/problems", get(status::problems))
         .route("/v1/stats", get(status::stats))
+        .route("/v1/usage", post(buckets::usage))
         .route("/metrics", get(status::metrics))
         .route("/openapi.json", get(openapi::serve))
         .route("/healthz", get(status::alive))

@@ -17,7 +17,7 @@ pub fn request_id(headers: &HeaderMap) -> String {
 }
 
 /// Counts from a random start, so that no two requests of a run share an id, and hardly any of two runs.
-fn new_id() -> String {
+pub fn new_id() -> String {
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| getrandom::u64().unwrap_or_default().into());
     format!("{:016x}", NEXT.fetch_add(1, Relaxed))
 }

@@ -33,7 +33,6 @@ pub struct Record {
     recorder: Arc<Recorder>,
     /// The request must be answered inside it.
     pub span: Span,
-    id: Option<String>,
     started: Instant,
     peer: SocketAddr,
     method: Method,
@@ -53,15 +52,15 @@ impl Record {
     ) -> (Self, Request<RequestBody>) {
         // At the highest level, since an error needs its id most.
         let span = tracing::error_span!(target: REQUESTS, "request", request_id = field::Empty);
-        let id = (!span.is_disabled()).then(|| request_id(request.headers()));
-        span.record("request_id", id.as_deref());
         let remarks = Remarks::default();
+        if !span.is_disabled() {
+            span.record("request_id", remarks.0.id.get_or_init(|| request_id(request.headers())).as_str());
+        }
         remarks.0.has_whole_body.store(request.body().is_end_stream(), Relaxed);
         request.extensions_mut().insert(remarks.clone());
         let record = Self {
             recorder,
             span,
-            id,
             started: Instant::now(),
             peer,
             method: request.method().clone(),
@@ -75,7 +74,7 @@ impl Record {
     }
 
     pub fn answer(mut self, mut response: Response) -> Response<AnswerBody<Self>> {
-        if let Some(id) = self.id.as_ref().and_then(|id| id.try_into().ok()) {
+        if let Some(id) = self.remarks.0.id.get().and_then(|id| id.try_into().ok()) {
             response.headers_mut().insert(REQUEST_ID, id);
         }
         let (status, elapsed) = (response.status(), self.started.elapsed());
@@ -109,7 +108,7 @@ impl Record {
             sent_bytes: self.delivery.sent_bytes,
             duration_us: self.started.elapsed().as_micros() as u64,
             finished: broken_by.is_none() && (status.is_success() || noted.has_whole_body.load(Relaxed)),
-            request_id: self.id.as_deref(),
+            request_id: noted.id.get().map(String::as_str),
         }
     }
 }

@@ -18,6 +18,7 @@ pub struct Remarks(pub(super) Arc<Noted>);
 
 #[derive(Default)]
 pub(super) struct Noted {
+    pub id: OnceLock<String>,
     pub route: OnceLock<Route>,
     pub token: OnceLock<String>,
     pub bucket: OnceLock<BucketName>,
@@ -27,6 +28,11 @@ pub(super) struct Noted {
 }
 
 impl Remarks {
+    /// The one that the logs have, if they have any.
+    pub fn id(&self) -> &str {
+        self.0.id.get_or_init(super::id::new_id)
+    }
+
     pub fn note_route(&self, route: Route) {
         self.0.route.get_or_init(|| route);
     }

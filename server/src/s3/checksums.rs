@@ -80,8 +80,12 @@ impl StatedHashes {
     /// `Content-MD5` and the signed hash alone.
     pub fn of_payload(headers: &HeaderMap) -> S3Result<Self> {
         let mut stated = Self::default();
-        if let Some(text) = header(headers, "content-md5") {
-            stated.state(Algorithm::Md5, "content-md5", text)?;
+        if headers.contains_key("content-md5") {
+            stated.state(
+                Algorithm::Md5,
+                "content-md5",
+                header(headers, "content-md5").unwrap_or_default(),
+            )?;
         }
         if let Some(digest) = header(headers, PAYLOAD_HASH).and_then(|text| hex::decode(text).ok()) {
             stated.stated.push(Claim { algorithm: Algorithm::Sha256, header: PAYLOAD_HASH, digest });

@@ -14,7 +14,7 @@ use super::{
     checksums::{self, with_checksums},
     error,
     etag::ETag,
-    metadata,
+    fields, metadata, tags,
 };
 use crate::web::conditions::{Conditions, Selection};
 
@@ -22,15 +22,30 @@ pub async fn object(call: Call, input: CopyObjectInput) -> S3Result<S3Response<C
     let bucket = call.append(&input.bucket)?;
     let algorithm = call.header(checksums::ALGORITHM).map(checksums::parse_algorithm).transpose()?;
     let (from, source) = find_source(&call, &input.copy_source).await?;
+    let replaces = |directive| call.header(directive).is_some_and(|it| it.eq_ignore_ascii_case("REPLACE"));
+    let (replaces_metadata, replaces_tags) =
+        (replaces("x-amz-metadata-directive"), replaces("x-amz-tagging-directive"));
+    let changes_it = replaces_metadata
+        || replaces_tags
+        || algorithm.is_some()
+        || call.header("x-amz-storage-class").is_some();
+    if !changes_it
+        && matches!(&input.copy_source, CopySource::Bucket { bucket, key, .. } if **bucket == input.bucket && **key == input.key)
+    {
+        return Err(s3_error!(
+            InvalidRequest,
+            "a copy onto itself must change something, such as the metadata"
+        ));
+    }
+    let asked_tags = tags::asked(&call, &bucket)?;
     let put = call.put(bucket, hold_key(&input.key)?).await?;
 
     let kept = |is_kept: fn(&str) -> bool| -> Metadata {
         source.hold.metadata.clone().into_iter().filter(|(name, _)| is_kept(name)).collect()
     };
-    let replaces =
-        call.header("x-amz-metadata-directive").is_some_and(|it| it.eq_ignore_ascii_case("REPLACE"));
     let mut described =
-        if replaces { metadata::from_headers(&call.headers)? } else { kept(metadata::is_described) };
+        if replaces_metadata { metadata::from_headers(&call.headers)? } else { kept(metadata::is_described) };
+    described.extend(if replaces_tags { asked_tags } else { kept(|name| name == metadata::TAGGING) });
     described.extend(kept(|name| name == LAYOUT));
     described.insert(ETAG.into(), ETag::of(&source.hold).to_string());
 
@@ -49,7 +64,7 @@ pub async fn object(call: Call, input: CopyObjectInput) -> S3Result<S3Response<C
         CopyObjectResult {
             checksum_type: hold.metadata.get(checksums::TYPE).cloned().map(Into::into),
             e_tag: ETag::of(&hold).to_dto(),
-            last_modified: Some(hold.modified.into()),
+            last_modified: fields::modified(&hold),
         }
     );
     Ok(S3Response::new(CopyObjectOutput { copy_object_result: Some(result), ..Default::default() }))

@@ -47,10 +47,7 @@ impl From<Problem> for S3Error {
             "bucket_not_found" => NoSuchBucket,
             "object_not_found" | "name_not_found" => NoSuchKey,
             "bucket_not_empty" => {
-                return s3_error!(
-                    BucketNotEmpty,
-                    "the bucket still holds objects or parts: delete or abort them"
-                );
+                return s3_error!(BucketNotEmpty, "the bucket still holds objects: delete them");
             }
             "cache_keys_only" => InvalidBucketState,
             "invalid_bucket" => InvalidBucketName,

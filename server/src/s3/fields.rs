@@ -1,8 +1,11 @@
 //! The headers and the query of a request, read as S3 reads them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use httpdate::HttpDate;
+use quern_store::Hold;
+use s3s::dto::Timestamp;
 
 pub type Query = BTreeMap<String, String>;
 
@@ -21,4 +24,9 @@ pub fn to_header(name: &str, text: &str) -> Option<(HeaderName, HeaderValue)> {
 pub fn authorization_field<'a>(authorization: &'a str, name: &str) -> Option<&'a str> {
     let mut fields = authorization.strip_prefix("AWS4-HMAC-SHA256")?.split(',');
     fields.find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+/// In whole seconds, so that a document says what `Last-Modified` does.
+pub fn modified(hold: &Hold) -> Option<Timestamp> {
+    Some(SystemTime::from(HttpDate::from(hold.modified)).into())
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, Uri, header::AUTHORIZATION, request::Parts};
-use quern_service::Denied;
+use quern_proto::BucketName;
 use s3s::{
     S3Result,
     access::{S3Access, S3AccessContext},
-    auth::{S3Auth, SecretKey},
     s3_error,
 };
 
@@ -16,6 +15,7 @@ use super::{
     call::Call,
     error,
     fields::{Query, authorization_field, header, to_header},
+    hosts::likely_bucket,
     page::escape,
     signed::Signer,
     supported::Operation,
@@ -34,7 +34,16 @@ const SIGNING_PARAMETERS: [&str; 6] = [
 ];
 
 /// All that s3s is shown. It would refuse values that S3 takes, such as an accent in a file's name.
-const PARSED_HEADERS: [&str; 4] = ["host", "content-length", COPY_SOURCE, "x-amz-copy-source-range"];
+const PARSED_HEADERS: [&str; 7] = [
+    "host",
+    "content-length",
+    COPY_SOURCE,
+    "x-amz-copy-source-range",
+    "x-amz-object-attributes",
+    "x-amz-max-parts",
+    "x-amz-part-number-marker",
+];
+const MAX_LINK_SECONDS: u64 = 7 * 24 * 3600;
 const COPY_SOURCE: &str = "x-amz-copy-source";
 
 /// A request as it came.
@@ -67,17 +76,6 @@ pub fn for_parser(mut head: Parts, signer: Signer, body: Withheld) -> S3Result<P
     Ok(head)
 }
 
-/// Gives s3s each token's secret of this index.
-pub struct Secrets(pub Arc<Adapter>, pub usize);
-
-#[async_trait::async_trait]
-impl S3Auth for Secrets {
-    async fn get_secret_key(&self, access_key: &str) -> S3Result<SecretKey> {
-        let secret = self.0.app.policy.read().secret_of(access_key, self.1).map(SecretKey::from);
-        secret.ok_or_else(|| error::denied(Denied::WrongToken))
-    }
-}
-
 pub struct Gate(pub Arc<Adapter>);
 
 #[async_trait::async_trait]
@@ -104,10 +102,33 @@ impl S3Access for Gate {
         if caller.has_token() {
             check_signed(&mut query, &mut headers)?;
         }
+        if let Some(bucket) = context.s3_path().get_bucket_name().and_then(|name| name.parse().ok()) {
+            remarks.note_bucket(&bucket);
+            if caller.finds_public(&bucket) && header(&headers, "x-amz-acl") == Some("public-read") {
+                headers.remove("x-amz-acl");
+            }
+            if !context.method().is_safe() && context.s3_path().get_object_key().is_some() {
+                self.check_host(header(&headers, "host").unwrap_or_default(), &bucket)?;
+            }
+        }
         operation.check(context.method(), &query, &headers)?;
 
         context.extensions_mut().insert(Call { adapter: Arc::clone(&self.0), caller, query, headers, body });
         Ok(())
+    }
+}
+
+impl Gate {
+    /// A client that puts the bucket in a host which we do not know would make a bucket of its key's first folder.
+    fn check_host(&self, host: &str, bucket: &BucketName) -> S3Result<()> {
+        let exists = |name: &BucketName| self.0.app.buckets.exists(name);
+        match likely_bucket(host).and_then(|name| name.parse().ok()) {
+            Some(meant) if exists(&meant) && !exists(bucket) => Err(s3_error!(
+                NoSuchBucket,
+                "there is no bucket {bucket}. If the host names the bucket, add its domain to s3.domains, or use path-style addressing"
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -151,6 +172,18 @@ fn check_signed(query: &mut Query, headers: &mut HeaderMap) -> S3Result<()> {
         return Err(s3_error!(AccessDenied, "the header {name} is not signed"));
     }
     if is_presigned {
+        if query
+            .get("X-Amz-Expires")
+            .and_then(|text| text.parse().ok())
+            .is_none_or(|it: u64| it > MAX_LINK_SECONDS)
+        {
+            let cause = format!("X-Amz-Expires is at most {MAX_LINK_SECONDS} seconds, which is a week");
+            return Err(error::custom(
+                http::StatusCode::BAD_REQUEST,
+                "AuthorizationQueryParametersError",
+                cause,
+            ));
+        }
         query.retain(|name, _| !SIGNING_PARAMETERS.contains(&name.as_str()));
         // The JavaScript SDK signs the CRC32 of no bytes into each URL for an upload that is yet to come.
         if query.contains_key("x-id") && query.contains_key("x-amz-sdk-checksum-algorithm") {

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use quern_store::{Hold, HoldKind};
 use s3s::{S3Response, S3Result, dto::*, s3_error};
 
-use super::{buckets::owner, call::Call, etag, page::Listing};
+use super::{buckets::owner, call::Call, etag, fields, page::Listing};
 use crate::web::folders::{Page, Row, after, stale_header};
 
 pub async fn first_version(call: Call, input: ListObjectsInput) -> S3Result<S3Response<ListObjectsOutput>> {
@@ -117,7 +117,7 @@ fn contents(listing: &Listing<'_>, page: &Page<Hold>, wants_owner: bool) -> Opti
         key: Some(listing.text(key)),
         size: Some(hold.size as i64),
         e_tag: etag::ETag::of(hold).to_dto(),
-        last_modified: Some(hold.modified.into()),
+        last_modified: fields::modified(hold),
         storage_class: Some(ObjectStorageClass::from_static(ObjectStorageClass::STANDARD)),
         owner: wants_owner.then(owner),
         ..Default::default()

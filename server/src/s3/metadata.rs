@@ -1,12 +1,14 @@
 //! The headers that are kept with an object. A hold's metadata has them under their own names.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use quern_service::KEPT_HEADERS;
 use quern_store::Metadata;
 use s3s::{S3Result, s3_error};
 
 use super::fields::to_header;
 
+/// A header, and the key of an object's tags, in the form of a query.
+pub const TAGGING: &str = "x-amz-tagging";
 const MAX_BYTES: usize = 8 << 10;
 
 /// Whether it is one that the client chose, unlike an ETag or a checksum.
@@ -44,4 +46,8 @@ pub fn from_headers(headers: &HeaderMap) -> S3Result<Metadata> {
 pub fn to_headers(metadata: &Metadata, is_wanted: impl Fn(&str) -> bool) -> HeaderMap {
     let wanted = metadata.iter().filter(|(name, _)| is_wanted(name));
     wanted.filter_map(|(name, value)| to_header(name, value)).collect()
+}
+
+pub fn tag_count(metadata: &Metadata) -> Option<(HeaderName, HeaderValue)> {
+    Some((HeaderName::from_static("x-amz-tagging-count"), metadata.get(TAGGING)?.split('&').count().into()))
 }

@@ -5,6 +5,7 @@
 //! s3s never sees an upload: see `withheld`.
 
 mod adapter;
+mod attributes;
 mod body;
 mod buckets;
 mod call;
@@ -15,7 +16,9 @@ mod error;
 mod etag;
 mod fields;
 mod gate;
+mod hosts;
 mod layout;
+mod lifecycle;
 mod list;
 mod metadata;
 mod multipart;
@@ -24,6 +27,7 @@ mod page;
 mod read;
 mod signed;
 mod supported;
+mod tags;
 mod turns;
 mod withheld;
 mod write;
@@ -44,18 +48,21 @@ use s3s::{
     S3Result, s3_error,
     service::{S3Service, S3ServiceBuilder},
 };
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
 
 use self::{
     adapter::Adapter,
-    gate::{Gate, Secrets},
+    gate::Gate,
+    hosts::Domains,
     operations::Operations,
-    signed::NameSigner,
+    signed::{NameSigner, Secrets},
     turns::Turns,
     withheld::Withheld,
 };
 use crate::{
+    config::S3Config,
     listener::Routes,
-    requests::{Remarks, Route},
+    requests::{ErrorCode, Remarks, Route},
     web::App,
 };
 
@@ -66,11 +73,12 @@ struct Passes {
     parser: S3Service,
 }
 
-pub fn routes(app: App, stall_timeout: Duration) -> Routes {
+pub fn routes(app: App, config: &S3Config, stall_timeout: Duration) -> Routes {
     let adapter = Arc::new(Adapter { app, stall_timeout, turns: Turns::default() });
     let builder = |secret_index| {
         let mut builder = S3ServiceBuilder::new(Operations);
         builder.set_auth(Secrets(Arc::clone(&adapter), secret_index));
+        builder.set_host(Domains(config.domains.clone()));
         builder
     };
     let checkers = [0, 1].map(builder).map(|mut checker| {
@@ -80,7 +88,10 @@ pub fn routes(app: App, stall_timeout: Duration) -> Routes {
     let mut parser = builder(0);
     parser.set_access(Gate(Arc::clone(&adapter)));
     let s3 = Passes { checkers, parser: parser.build() };
-    let usual = Router::new().fallback(async move |request| serve(&adapter, &s3, request).await);
+    let mut usual = Router::new().fallback(async move |request| serve(&adapter, &s3, request).await);
+    if !config.cors_origins.is_empty() {
+        usual = usual.layer(cors(config.cors_origins.clone()));
+    }
     let overloaded = Router::new().fallback(async || {
         let cause = s3_error!(
             SlowDown,
@@ -91,9 +102,25 @@ pub fn routes(app: App, stall_timeout: Duration) -> Routes {
     Routes { usual, overloaded }
 }
 
+/// Pages of these origins may read the answers. They still need a signature, and no cookie counts.
+fn cors(origins: Vec<String>) -> CorsLayer {
+    let is_listed = move |origin: &HeaderValue, _: &_| {
+        origins.iter().any(|it| it == "*" || it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+    };
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(is_listed))
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(Any)
+        .max_age(Duration::from_hours(1))
+}
+
 async fn serve(adapter: &Adapter, s3: &Passes, request: Request) -> Response {
     let remarks = request.extensions().get::<Remarks>().cloned().unwrap_or_default();
     let mut response = answer(adapter, s3, request).await.unwrap_or_else(error::response);
+    if response.extensions().get::<ErrorCode>().is_some() && !response.status().is_success() {
+        response = xml::identify(response, remarks.id()).await;
+    }
 
     // A browser may show or embed an object, but never runs it.
     let headers = response.headers_mut();

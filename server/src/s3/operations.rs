@@ -2,7 +2,7 @@
 
 use s3s::{S3, S3Request, S3Response, S3Result, dto::*};
 
-use super::{buckets, call::Call, copy, delete, list, multipart, read, write};
+use super::{attributes, buckets, call::Call, copy, delete, lifecycle, list, multipart, read, tags, write};
 
 pub struct Operations;
 
@@ -24,13 +24,19 @@ operations! {
     delete_bucket(DeleteBucketInput) -> DeleteBucketOutput = buckets::delete;
     get_bucket_location(GetBucketLocationInput) -> GetBucketLocationOutput = buckets::location;
     get_bucket_versioning(GetBucketVersioningInput) -> GetBucketVersioningOutput = buckets::versioning;
+    get_bucket_lifecycle_configuration(GetBucketLifecycleConfigurationInput) -> GetBucketLifecycleConfigurationOutput = lifecycle::get;
+    put_bucket_lifecycle_configuration(PutBucketLifecycleConfigurationInput) -> PutBucketLifecycleConfigurationOutput = lifecycle::put;
+    delete_bucket_lifecycle(DeleteBucketLifecycleInput) -> DeleteBucketLifecycleOutput = lifecycle::delete;
     list_objects(ListObjectsInput) -> ListObjectsOutput = list::first_version;
     list_objects_v2(ListObjectsV2Input) -> ListObjectsV2Output = list::second_version;
     list_object_versions(ListObjectVersionsInput) -> ListObjectVersionsOutput = list::versions;
     put_object(PutObjectInput) -> PutObjectOutput = write::put;
     get_object(GetObjectInput) -> GetObjectOutput = read::get;
     head_object(HeadObjectInput) -> HeadObjectOutput = read::head;
-    get_object_tagging(GetObjectTaggingInput) -> GetObjectTaggingOutput = read::tags;
+    get_object_tagging(GetObjectTaggingInput) -> GetObjectTaggingOutput = tags::get;
+    put_object_tagging(PutObjectTaggingInput) -> PutObjectTaggingOutput = tags::put;
+    delete_object_tagging(DeleteObjectTaggingInput) -> DeleteObjectTaggingOutput = tags::delete;
+    get_object_attributes(GetObjectAttributesInput) -> GetObjectAttributesOutput = attributes::get;
     copy_object(CopyObjectInput) -> CopyObjectOutput = copy::object;
     delete_object(DeleteObjectInput) -> DeleteObjectOutput = delete::one;
     delete_objects(DeleteObjectsInput) -> DeleteObjectsOutput = delete::many;

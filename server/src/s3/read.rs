@@ -9,10 +9,7 @@ use quern_service::{Content, Counted, Found, Locator};
 use quern_store::Hold;
 use s3s::{
     S3Response, S3Result,
-    dto::{
-        GetObjectInput, GetObjectOutput, GetObjectTaggingInput, GetObjectTaggingOutput, HeadObjectInput,
-        HeadObjectOutput,
-    },
+    dto::{GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput},
     s3_error,
 };
 
@@ -36,9 +33,10 @@ pub async fn head(call: Call, input: HeadObjectInput) -> S3Result<S3Response<Hea
     Ok(find(&call, &input.bucket, &input.key, false).await?.map_output(|_| Default::default()))
 }
 
-/// No object has tags, but `aws s3 cp` asks for them before it copies one.
-pub async fn tags(call: Call, input: GetObjectTaggingInput) -> S3Result<S3Response<GetObjectTaggingOutput>> {
-    find(&call, &input.bucket, &input.key, false).await.map(|_| S3Response::new(Default::default()))
+pub async fn hold_of(call: &Call, bucket: &str, key: &str) -> S3Result<Hold> {
+    let (bucket, locator) = (call.read(bucket)?, Locator::Key(hold_key(key)?));
+    let (hold, _) = bucket.get(locator, |found| (found.hold, None)).await.map_err(error::of_service)?;
+    hold.ok_or_else(|| error::internal("a name has no hold"))
 }
 
 async fn find(
@@ -116,6 +114,7 @@ fn describe(hold: &Hold, wants_checksums: bool) -> S3Result<HeaderMap> {
     let mut headers = metadata::to_headers(&hold.metadata, is_wanted);
     headers.entry(CONTENT_TYPE).or_insert(const { HeaderValue::from_static("application/octet-stream") });
     headers.insert(ACCEPT_RANGES, const { HeaderValue::from_static("bytes") });
+    headers.extend(metadata::tag_count(&hold.metadata));
     headers.insert(ETAG, value(format!("\"{}\"", ETag::of(hold)))?);
     headers.insert(LAST_MODIFIED, value(httpdate::fmt_http_date(hold.modified))?);
     Ok(headers)

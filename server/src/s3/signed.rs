@@ -1,26 +1,45 @@
 //! A request's signature, which s3s checks on the head alone, before it parses anything.
 
-use axum::{
-    Extension,
-    response::{IntoResponse, Response},
-};
-use http::{
-    Extensions, HeaderMap, Method, StatusCode, Uri,
-    header::{AUTHORIZATION, CONTENT_TYPE},
-    request::Parts,
-};
+use std::{cell::RefCell, sync::Arc};
+
+use axum::response::Response;
+use http::{Extensions, HeaderMap, Method, Uri, header::AUTHORIZATION, request::Parts};
+use percent_encoding::percent_decode_str;
+use quern_service::Denied;
 use s3s::{
-    Body, S3Request, S3Response, S3Result, auth::Credentials, region::Region, route::S3Route, s3_error,
+    Body, HttpResponse, S3Request, S3Response, S3Result,
+    auth::{Credentials, S3Auth, SecretKey},
+    route::S3Route,
+    s3_error,
     service::S3Service,
 };
 
-use super::{
-    buckets::REGION,
-    error,
-    fields::{authorization_field, header},
-    xml,
-};
-use crate::requests::ErrorCode;
+use super::{adapter::Adapter, error, xml};
+
+/// What s3s says of a region such as `US`, and only once it has found the signature right.
+const ODD_REGION: &str = "<Error><Code>InvalidRequest</Code><Message>invalid credential region: ";
+
+tokio::task_local! {
+    /// The keys that s3s has checked this request against.
+    static TRIED: RefCell<Option<Credentials>>;
+}
+
+/// Gives s3s each token's secret of this index.
+pub struct Secrets(pub Arc<Adapter>, pub usize);
+
+#[async_trait::async_trait]
+impl S3Auth for Secrets {
+    async fn get_secret_key(&self, access_key: &str) -> S3Result<SecretKey> {
+        let secret = self.0.app.policy.read().secret_of(access_key, self.1).map(SecretKey::from);
+        let secret = secret.ok_or_else(|| error::denied(Denied::WrongToken))?;
+        TRIED
+            .try_with(|tried| {
+                tried.replace(Some(Credentials { access_key: access_key.into(), secret_key: secret.clone() }))
+            })
+            .ok();
+        Ok(secret)
+    }
+}
 
 /// `None` is a request with no signature.
 #[derive(Clone)]
@@ -52,9 +71,6 @@ impl S3Route for NameSigner {
 
 /// The error is the answer to send.
 pub async fn verify([first, second]: &[S3Service; 2], head: &Parts) -> Result<Signer, Response> {
-    if has_malformed_region(&head.headers) {
-        return Err(name_our_region());
-    }
     match find_signer(first, head).await {
         Err(refusal) => find_signer(second, head).await.map_err(|_| refusal),
         signer => signer,
@@ -62,24 +78,23 @@ pub async fn verify([first, second]: &[S3Service; 2], head: &Parts) -> Result<Si
 }
 
 async fn find_signer(checker: &S3Service, head: &Parts) -> Result<Signer, Response> {
-    let response = checker.call(http::Request::from_parts(head.clone(), Body::empty())).await;
+    let request = http::Request::from_parts(head.clone(), Body::empty());
+    let checking = async { (checker.call(request).await, TRIED.with(RefCell::take)) };
+    let (response, tried) = TRIED.scope(RefCell::default(), checking).await;
     let mut response = response.map_err(|cause| error::response(error::internal(format!("{cause:?}"))))?;
-    response.extensions_mut().remove().ok_or_else(|| xml::mend(response))
+    match (response.extensions_mut().remove(), tried) {
+        (Some(signer), _) => Ok(signer),
+        (None, Some(keys)) if is_sound_but_for_region(&response, head) => Ok(Signer(Some(keys))),
+        (None, _) => Err(xml::mend(response)),
+    }
 }
 
-fn has_malformed_region(headers: &HeaderMap) -> bool {
-    let scope = header(headers, AUTHORIZATION.as_str()).and_then(|it| authorization_field(it, "Credential"));
-    let region = scope.and_then(|scope| scope.split('/').nth(2));
-    region.is_some_and(|region| !region.is_empty() && region.parse::<Region>().is_err())
-}
-
-/// s3cmd signs for `US` until it gets this answer.
-fn name_our_region() -> Response {
-    let document = format!(
-        "<Error><Code>AuthorizationHeaderMalformed</Code>\
-         <Message>a region has only lower-case letters, digits and hyphens: use {REGION}</Message>\
-         <Region>{REGION}</Region></Error>"
-    );
-    let code = Extension(ErrorCode("AuthorizationHeaderMalformed".into()));
-    (StatusCode::BAD_REQUEST, [(CONTENT_TYPE, "application/xml")], code, document).into_response()
+/// The route has not been asked, so the service is looked at here.
+fn is_sound_but_for_region(refusal: &HttpResponse, head: &Parts) -> bool {
+    let document = refusal.body().bytes().unwrap_or_default();
+    let query = percent_decode_str(head.uri.query().unwrap_or_default()).decode_utf8_lossy();
+    let headers =
+        head.headers.get_all(AUTHORIZATION).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    String::from_utf8_lossy(&document).contains(ODD_REGION)
+        && !headers.chain([query]).any(|text| text.contains("/sts/aws4_request"))
 }

@@ -1,4 +1,4 @@
-//! All that each operation understands. Whatever else a request asks for is refused, never ignored.
+//! All that each operation understands. Whatever else could change its outcome is refused, never ignored.
 
 use http::{HeaderMap, Method};
 use s3s::{S3Result, s3_error};
@@ -15,9 +15,20 @@ pub struct Operation {
     headers: &'static [Names],
 }
 
-const ANY_QUERY: Names = &["x-id", "AWSAccessKeyId", "Expires", "Signature"];
-const ANY_HEADERS: Names =
-    &["x-amz-date", "x-amz-content-sha256", "x-amz-user-agent", "x-amz-api-version", "x-amz-te"];
+const ANY_QUERY: Names = &["AWSAccessKeyId", "Expires", "Signature"];
+const ANY_HEADERS: Names = &[
+    "x-amz-date",
+    "x-amz-content-sha256",
+    "x-amz-user-agent",
+    "x-amz-api-version",
+    "x-amz-te",
+    // Nobody pays, nothing is locked or archived, and all has one owner.
+    "x-amz-request-payer",
+    "x-amz-bypass-governance-retention",
+    "x-amz-optional-object-attributes",
+    "x-amz-expected-bucket-owner=quern",
+    "x-amz-source-expected-bucket-owner=quern",
+];
 const LISTING: Names = &["prefix", "delimiter", "encoding-type=url"];
 const ONLY_VERSION: Names = &["versionId=null"];
 const OVERRIDES: Names = &[
@@ -30,11 +41,12 @@ const OVERRIDES: Names = &[
 ];
 const PART: Names = &["uploadId", "partNumber"];
 
-/// Tokens alone decide access, so only the ACLs that grant nothing are true.
-const PRIVATE: Names = &["x-amz-acl=private", "x-amz-acl=bucket-owner-full-control"];
+/// Tokens alone decide access, so only the ACLs that grant nothing are true. The gate lets `public-read` by where it is.
+const PRIVATE: Names =
+    &["x-amz-acl=private", "x-amz-acl=bucket-owner-read", "x-amz-acl=bucket-owner-full-control"];
 const NEW_BUCKET: Names =
     &["x-amz-bucket-object-lock-enabled=false", "x-amz-object-ownership=BucketOwnerEnforced"];
-const NEW_OBJECT: Names = &["x-amz-meta-*", "x-amz-storage-class=STANDARD"];
+const NEW_OBJECT: Names = &["x-amz-meta-*", "x-amz-storage-class=STANDARD", "x-amz-tagging"];
 const CHECKSUMS: Names = &[
     "x-amz-sdk-checksum-algorithm",
     "x-amz-checksum-algorithm",
@@ -57,8 +69,9 @@ const COPY: Names = &[
     "x-amz-checksum-algorithm",
     "x-amz-metadata-directive=COPY",
     "x-amz-metadata-directive=REPLACE",
-    // No object has tags or annotations, so copying them and dropping them come to the same.
-    "x-amz-tagging-directive",
+    "x-amz-tagging-directive=COPY",
+    "x-amz-tagging-directive=REPLACE",
+    // No object has annotations, so copying them and dropping them come to the same.
     "x-amz-object-annotation-directive",
 ];
 const READ: Names = &["x-amz-checksum-mode"];
@@ -74,6 +87,13 @@ const OPERATIONS: &[Operation] = &[
     operation("s3:DeleteBucket", &[], &[]),
     operation("s3:GetBucketLocation", &[&["location"]], &[]),
     operation("s3:GetBucketVersioning", &[&["versioning"]], &[]),
+    operation("s3:GetBucketLifecycleConfiguration", &[&["lifecycle"]], &[]),
+    operation(
+        "s3:PutBucketLifecycleConfiguration",
+        &[&["lifecycle"]],
+        &[CHECKSUMS, &["x-amz-transition-default-minimum-object-size"]],
+    ),
+    operation("s3:DeleteBucketLifecycle", &[&["lifecycle"]], &[]),
     operation("s3:ListObjects", &[LISTING, &["marker", "max-keys"]], &[]),
     operation(
         "s3:ListObjectsV2",
@@ -89,6 +109,13 @@ const OPERATIONS: &[Operation] = &[
     operation("s3:GetObject", &[ONLY_VERSION, OVERRIDES, &["partNumber"]], &[READ]),
     operation("s3:HeadObject", &[ONLY_VERSION, OVERRIDES, &["partNumber"]], &[READ]),
     operation("s3:GetObjectTagging", &[ONLY_VERSION, &["tagging"]], &[]),
+    operation("s3:PutObjectTagging", &[ONLY_VERSION, &["tagging"]], &[CHECKSUMS]),
+    operation("s3:DeleteObjectTagging", &[ONLY_VERSION, &["tagging"]], &[]),
+    operation(
+        "s3:GetObjectAttributes",
+        &[ONLY_VERSION, &["attributes"]],
+        &[&["x-amz-object-attributes", "x-amz-max-parts", "x-amz-part-number-marker"]],
+    ),
     operation("s3:CopyObject", &[], &[PRIVATE, NEW_OBJECT, SOURCE, COPY, CONDITIONS]),
     operation("s3:DeleteObject", &[ONLY_VERSION], &[CONDITIONS]),
     operation("s3:DeleteObjects", &[&["delete"]], &[CHECKSUMS]),
@@ -119,6 +146,15 @@ impl Operation {
         found.ok_or_else(|| s3_error!(NotImplemented, "{name} is not supported"))
     }
 
+    /// Such as a cache-buster. Amazon leaves `x-` to applications, and a download changes nothing whatever it is sent.
+    fn is_not_for_us(&self, parameter: &str) -> bool {
+        let name = parameter.to_ascii_lowercase();
+        let is_download = ["s3:GetObject", "s3:HeadObject"].contains(&self.route);
+        !name.starts_with("x-amz-")
+            && (name.starts_with("x-")
+                || (is_download && name != "versionid" && !name.starts_with("response-")))
+    }
+
     pub fn check(&self, method: &Method, query: &Query, headers: &HeaderMap) -> S3Result<()> {
         let refuse = |kind, name: &str| {
             Err(s3_error!(
@@ -128,7 +164,7 @@ impl Operation {
             ))
         };
         for (name, value) in query {
-            if !allows(ANY_QUERY, self.query, name, value.as_bytes()) {
+            if !self.is_not_for_us(name) && !allows(ANY_QUERY, self.query, name, value.as_bytes()) {
                 return refuse("parameter", name);
             }
         }

@@ -12,12 +12,13 @@ use super::{
     call::{Call, hold_key},
     checksums, error,
     etag::ETag,
-    metadata,
+    metadata, tags,
 };
 
 pub async fn put(call: Call, input: PutObjectInput) -> S3Result<S3Response<PutObjectOutput>> {
     let bucket = call.append(&input.bucket)?;
-    let (described, payload) = (metadata::from_headers(&call.headers)?, Payload::new(&call)?);
+    let (mut described, payload) = (metadata::from_headers(&call.headers)?, Payload::new(&call)?);
+    described.extend(tags::asked(&call, &bucket)?);
     let put = call.put(bucket, hold_key(&input.key)?).await?;
     let mut pending = payload.receive(put, None).await?;
     pending.metadata.extend(described);

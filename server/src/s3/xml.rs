@@ -1,6 +1,7 @@
 //! Corrections to the documents that s3s writes.
 
 use axum::{body::Body, response::Response};
+use http::header::CONTENT_LENGTH;
 use s3s::HttpResponse;
 
 use crate::requests::ErrorCode;
@@ -23,8 +24,10 @@ pub fn mend(mut response: HttpResponse) -> Response {
     let Some(document) = response.body().bytes().filter(|bytes| !bytes.is_empty()) else {
         return response.map(Body::new);
     };
-    // A parser would read a bare carriage return in a key as a line feed.
-    let mut document = String::from_utf8_lossy(&document).replace('\r', "&#13;");
+    // A parser would read a bare carriage return in a key as a line feed. XML has no way to write most other controls.
+    let document = String::from_utf8_lossy(&document).replace('\r', "&#13;");
+    let mut document = document
+        .replace(|it| matches!(it, '\0'..='\x08' | '\x0b'..='\x1f' | '\u{fffe}' | '\u{ffff}'), "\u{fffd}");
     if let Some(start) = document.strip_suffix("</Code></Error>")
         && let Some((_, message)) = MESSAGES.iter().find(|(code, _)| start.ends_with(code))
     {
@@ -36,4 +39,14 @@ pub fn mend(mut response: HttpResponse) -> Response {
         response.extensions_mut().insert(ErrorCode(code.to_owned().into()));
     }
     response.map(|_| document.into())
+}
+
+/// Gives an error the id that the logs have for its request.
+pub async fn identify(response: Response, id: &str) -> Response {
+    let (mut head, body) = response.into_parts();
+    let document = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let ending = format!("<RequestId>{}</RequestId></Error>", maud::html!((id)).into_string());
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.extend(super::fields::to_header("x-amz-request-id", id));
+    Response::from_parts(head, String::from_utf8_lossy(&document).replace("</Error>", &ending).into())
 }

@@ -49,8 +49,7 @@ pub struct StatusPage {
     patience: Patience,
 }
 
-pub fn routes(page: StatusPage) -> Router<App> {
-    let page = Arc::new(page);
+pub fn routes(page: Arc<StatusPage>) -> Router<App> {
     Router::new().route("/", get(move |State(app), caller, headers| serve(page, app, caller, headers)))
 }
 

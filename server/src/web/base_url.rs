@@ -22,10 +22,16 @@ pub fn base_url(headers: &HeaderMap, is_tls: bool) -> Result<String, Problem> {
         Problem::bad_request("invalid_request", format!("no link can be made from the request's {what}"))
     };
 
-    let scheme = forwarded("proto").or_else(|| first("x-forwarded-proto"));
-    let is_tls = scheme.map_or(is_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
+    let scheme = forwarded("proto").or_else(|| {
+        ["x-forwarded-proto", "x-forwarded-scheme", "x-forwarded-ssl"].into_iter().find_map(first)
+    });
+    let is_tls =
+        scheme.map_or(is_tls, |scheme| ["https", "on"].iter().any(|it| scheme.eq_ignore_ascii_case(it)));
     let host = forwarded("host").or_else(|| first("x-forwarded-host")).or_else(|| first(HOST.as_str()));
     let host = host.and_then(|host| host.parse::<Authority>().ok()).ok_or_else(|| invalid("Host"))?;
+    let port = first("x-forwarded-port").and_then(|text| text.parse::<u16>().ok());
+    let port = port.filter(|&port| host.port().is_none() && port != if is_tls { 443 } else { 80 });
+    let host = port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));
     let prefix = format!("/{}", first("x-forwarded-prefix").unwrap_or_default().trim_matches('/'));
     let prefix = prefix.parse::<PathAndQuery>().map_err(|_| invalid("X-Forwarded-Prefix"))?;
     Ok(format!("{}://{host}{}", if is_tls { "https" } else { "http" }, prefix.path().trim_end_matches('/')))
@@ -47,6 +53,11 @@ mod tests {
             (&[host][..], "http://[::1]:7070"),
             (&[host, ("x-forwarded-proto", "HTTPS, http")], "https://[::1]:7070"),
             (&[host, ("x-forwarded-host", "a.example:8443, b")], "http://a.example:8443"),
+            (
+                &[host, ("x-forwarded-host", "a"), ("x-forwarded-port", "8443"), ("x-forwarded-ssl", "on")],
+                "https://a:8443",
+            ),
+            (&[("host", "a"), ("x-forwarded-port", "443"), ("x-forwarded-scheme", "https")], "https://a"),
             (&[host, ("x-forwarded-prefix", "/quern/")], "http://[::1]:7070/quern"),
             (
                 &[host, ("forwarded", r#"for=x;Host="a.example:1"; proto=https, host=b"#)],

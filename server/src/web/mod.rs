@@ -31,7 +31,11 @@ use crate::{
 
 /// The state of every route, cheap to clone.
 #[derive(Clone)]
-pub struct App(pub Arc<Components>);
+pub struct App {
+    pub components: Arc<Components>,
+    /// Of the port that it answers on.
+    pub is_tls: bool,
+}
 
 pub struct Components {
     pub buckets: Arc<Buckets>,
@@ -41,14 +45,13 @@ pub struct Components {
     pub mirrors: Arc<Mirrors>,
     pub policy: RwLock<Arc<Policy>>,
     pub exporter: Arc<Exporter>,
-    pub is_tls: bool,
 }
 
 impl Deref for App {
     type Target = Components;
 
     fn deref(&self) -> &Components {
-        &self.0
+        &self.components
     }
 }
 

@@ -194,8 +194,13 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Whether anyone at all may read it.
+    pub fn finds_public(&self, bucket: &BucketName) -> bool {
+        self.policy.public_buckets.contains(bucket)
+    }
+
     pub(crate) fn may_read(&self, bucket: &BucketName) -> bool {
-        self.policy.public_buckets.contains(bucket) || self.has(|token| lists(&token.read, bucket))
+        self.finds_public(bucket) || self.has(|token| lists(&token.read, bucket))
     }
 
     /// Also those that are yet to be made, or are gone.

@@ -13,7 +13,7 @@ use quern_proto::{
     BucketName, ObjectId,
     wire::{ListedChunk, ObjectItem},
 };
-use quern_store::{Bucket, Hold, HoldKey, HoldKind, Metadata, Precondition, Reader};
+use quern_store::{Bucket, Hold, HoldKey, HoldKind, Metadata, NewHold, Precondition, Reader};
 
 use super::{
     activity::Activity,
@@ -358,6 +358,14 @@ impl Writable {
 
     pub async fn release(&self, locator: Locator, condition: Precondition) -> Result<()> {
         self.kind.release(locator, condition).await
+    }
+
+    /// Gives a local hold other metadata, unless it has changed since it was read. Its date stays.
+    pub async fn relabel(&self, key: HoldKey, read: Hold, metadata: Metadata) -> Result<()> {
+        let (id, mut hold) = (read.object, NewHold::new(self.name().clone(), key));
+        (hold.metadata, hold.modified, hold.condition) =
+            (metadata, Some(read.modified), Precondition::Unchanged(read));
+        self.local().blocking(move |local| Ok(local.store().hold(id, hold).map(drop)?)).await
     }
 
     /// It is no error if it exists.

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::RwLock;
-use quern_proto::{BucketName, wire::Stats};
+use quern_proto::{
+    BucketName,
+    wire::{Stats, UsageItem, UsageScope},
+};
 use quern_store::Bucket;
 
 use super::{
@@ -23,7 +26,8 @@ use crate::{
 
 pub struct Buckets {
     pub(crate) activity: Arc<Activity>,
-    pipeline: Arc<Pipeline>,
+    pub(crate) pipeline: Arc<Pipeline>,
+    surveying: Arc<tokio::sync::Mutex<()>>,
     /// Any other bucket is local, with the default settings.
     configured: RwLock<BTreeMap<BucketName, Configured>>,
 }
@@ -40,7 +44,12 @@ impl Buckets {
         origins: &Origins,
         pipeline: Arc<Pipeline>,
     ) -> Self {
-        let buckets = Self { activity: Arc::default(), pipeline, configured: RwLock::default() };
+        let buckets = Self {
+            activity: Arc::default(),
+            pipeline,
+            surveying: Arc::default(),
+            configured: RwLock::default(),
+        };
         buckets.configure(configs, origins);
         buckets
     }
@@ -86,6 +95,11 @@ impl Buckets {
         Ok(bucket)
     }
 
+    /// No I/O.
+    pub fn exists(&self, name: &BucketName) -> bool {
+        self.pipeline.store.bucket(name).is_some()
+    }
+
     /// For a refusal that comes before the caller's rights are looked at.
     pub fn has_origin(&self, name: &BucketName) -> bool {
         self.configured.read().get(name).is_some_and(|configured| configured.edge.is_some())
@@ -117,6 +131,19 @@ impl Buckets {
     /// The counts of each bucket that has its own, and without a name those of the rest.
     pub fn traffic(&self) -> Vec<(Option<BucketName>, Arc<Counts>)> {
         self.activity.traffic.tidy(&self.pipeline.store, &self.configured_names())
+    }
+
+    pub(crate) fn config_of(&self, name: &BucketName) -> BucketConfig {
+        self.configured.read().get(name).map(|it| it.config.clone()).unwrap_or_default()
+    }
+
+    /// It takes the right to monitor, since it tells of what other buckets share. Callers take turns, as each reads the
+    /// whole store's rows.
+    pub async fn usage(&self, scopes: Vec<(Readable, Option<String>)>) -> crate::Result<Vec<UsageItem>> {
+        let scope = |(bucket, prefix): (Readable, _)| Ok(UsageScope::new(bucket.describe()?.name, prefix));
+        let scopes = scopes.into_iter().map(scope).collect::<crate::Result<Vec<_>>>()?;
+        let (turn, store) = (Arc::clone(&self.surveying).lock_owned().await, self.pipeline.store.clone());
+        Ok(tokio::task::spawn_blocking(move || (store.usage(scopes), turn).0).await??)
     }
 
     pub(crate) fn configured_names(&self) -> Vec<BucketName> {

@@ -1,6 +1,6 @@
 //! A `[buckets.NAME]` table: mostly the bucket's origin, and how to reach it.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
@@ -8,7 +8,10 @@ use quern_proto::{BucketName, wire::BucketMode};
 use reqwest::Url;
 use serde::Deserialize;
 
-use super::{period::Period, secret::Secret};
+use super::{
+    period::{Interval, Period},
+    secret::Secret,
+};
 
 /// What clients call the registry that a name without a host belongs to.
 pub const DOCKER_HUB: &str = "docker.io";
@@ -91,6 +94,8 @@ pub struct BucketConfig {
     /// `None` keeps the mode that is stored with the bucket.
     pub mode: Option<BucketMode>,
     pub max_size: Option<ByteSize>,
+    max_age: Option<Period>,
+    max_age_by_prefix: BTreeMap<String, Interval>,
     pub public_read: bool,
     pub(crate) skip_md5: bool,
     pub origin: Option<OriginUrl>,
@@ -157,6 +162,16 @@ impl BucketConfig {
         Ok(())
     }
 
+    pub(crate) fn expires_anything(&self) -> bool {
+        self.max_age.is_some() || !self.max_age_by_prefix.is_empty()
+    }
+
+    /// The longest prefix that the key has decides. `None` is for ever.
+    pub(crate) fn max_age_of(&self, key: &[u8]) -> Option<Duration> {
+        let rule = self.max_age_by_prefix.iter().rfind(|(prefix, _)| key.starts_with(prefix.as_bytes()));
+        rule.map_or(self.max_age.map(|age| age.0), |(_, age)| age.0)
+    }
+
     /// What clients call the registry that this bucket mirrors.
     pub(crate) fn mirrored_registry(&self) -> Option<String> {
         let Some(OriginUrl::Registry(url)) = &self.origin else { return None };
@@ -173,6 +188,8 @@ impl BucketConfig {
         let config = Self {
             mode: None,
             max_size: None,
+            max_age: None,
+            max_age_by_prefix: BTreeMap::new(),
             public_read: false,
             skip_md5: false,
             revalidate_after: None,

@@ -18,6 +18,8 @@ use crate::{
 
 /// The topic of the notes that say which token took each of the origin's locks.
 pub const LOCK_OWNERS: &str = "lfs-lock-owners";
+/// The topic of the note with a bucket's lifecycle rules.
+pub const LIFECYCLE: &str = "lifecycle";
 const HOLDS_PER_PAGE: usize = 256;
 
 pub struct LocalCopy {
@@ -118,19 +120,26 @@ impl Copies {
         self.0.blocking(forget).await
     }
 
-    /// Pins and open multipart uploads go too. The origin's locks stay, and so do their owners.
+    /// Pins and open multipart uploads go too. The origin's locks stay, and so do their owners and the lifecycle rules.
     pub async fn forget_all(&self) -> Result<()> {
         let forget = |local: &Local| {
             let (store, bucket) = (local.store(), &local.name);
-            let owners = store.list_notes(bucket, LOCK_OWNERS, &[], &[], usize::MAX)?;
+            let mut kept = Vec::new();
+            for topic in [LOCK_OWNERS, LIFECYCLE] {
+                kept.extend(
+                    store
+                        .list_notes(bucket, topic, &[], &[], usize::MAX)?
+                        .into_iter()
+                        .map(|note| (topic, note)),
+                );
+            }
             match store.delete_bucket(bucket, true) {
                 Ok(()) | Err(quern_store::Error::NoSuchBucket) => store.create_bucket(bucket)?,
                 Err(cause) => return Err(cause.into()),
             };
-            let restore = |(lock, owner): &(Vec<u8>, Vec<u8>)| {
-                store.swap_note(bucket, LOCK_OWNERS, lock, None, Some(owner))
-            };
-            Ok(owners.iter().try_for_each(restore)?)
+            Ok(kept.iter().try_for_each(|(topic, (key, value))| {
+                store.swap_note(bucket, topic, key, None, Some(value))
+            })?)
         };
         self.0.blocking(forget).await
     }

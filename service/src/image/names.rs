@@ -171,8 +171,12 @@ impl Repository {
         format!("{self}@blob:")
     }
 
+    pub(crate) fn all_referrers_prefix(&self) -> String {
+        format!("{self}@referrer:")
+    }
+
     pub(crate) fn referrers_prefix(&self, subject: Digest) -> String {
-        format!("{self}@referrer:{subject}/")
+        format!("{}{subject}/", self.all_referrers_prefix())
     }
 }
 

@@ -1,14 +1,17 @@
-//! Collection: evicts what caches have too much of, then gives back the space of whatever nothing holds.
+//! Collection: releases what has expired and what caches have too much of, then gives back the space of whatever
+//! nothing holds.
 
 use quern_proto::wire::{GcReport, JobProgress};
 
-use super::workshop::Workshop;
+use super::{expiry, workshop::Workshop};
 use crate::{error::Error, local::Local};
 
 pub fn run(workshop: &Workshop, progress: &dyn Fn(JobProgress)) -> anyhow::Result<GcReport> {
     let (store, mut report, mut blobs_released) = (&workshop.store, GcReport::default(), 0);
     for bucket in store.buckets() {
-        match workshop.images.sweep(&Local::new(bucket.name, &workshop.pipeline)) {
+        let local = Local::new(bucket.name, &workshop.pipeline);
+        let expired = expiry::run(&local, &workshop.buckets.config_of(&local.name), &workshop.images);
+        match expired.map(|keys| report.keys_expired += keys).and_then(|()| workshop.images.sweep(&local)) {
             Err(Error::Store(quern_store::Error::NoSuchBucket)) => {}
             swept => blobs_released += swept?,
         }
@@ -18,7 +21,7 @@ pub fn run(workshop: &Workshop, progress: &dyn Fn(JobProgress)) -> anyhow::Resul
     report.chunks_kept = collected.chunks_live;
     report.chunks_removed = collected.chunks_freed;
     report.freed_bytes = collected.disk_bytes_before.saturating_sub(collected.disk_bytes_after);
-    let GcReport { objects_evicted, chunks_removed, freed_bytes, .. } = report;
-    tracing::info!(blobs_released, objects_evicted, chunks_removed, freed_bytes, "gc finished");
+    let GcReport { keys_expired, objects_evicted, chunks_removed, freed_bytes, .. } = report;
+    tracing::info!(keys_expired, blobs_released, objects_evicted, chunks_removed, freed_bytes, "gc finished");
     Ok(report)
 }

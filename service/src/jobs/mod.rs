@@ -1,5 +1,6 @@
 //! Work beside requests. A job has one run at a time, on a thread of its own, by request or on schedule.
 
+mod expiry;
 mod gc;
 mod metrics;
 mod repack;
@@ -26,9 +27,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{metrics::JobMetrics, repack::Repack, saved::Saved, scrub::Scrub, workshop::Workshop};
 use crate::{
+    buckets::table::Buckets,
     config::{GcConfig, Interval, RepackConfig, ScrubConfig},
     git::{self, Mirrors},
-    pipeline::Pipeline,
     registry,
 };
 
@@ -85,11 +86,12 @@ impl Jobs {
         gc: GcConfig,
         scrub: ScrubConfig,
         repack: RepackConfig,
-        pipeline: Arc<Pipeline>,
+        buckets: Arc<Buckets>,
         images: Arc<registry::Registry>,
         mirrors: Arc<Mirrors>,
         registry: &Registry,
     ) -> anyhow::Result<Arc<Self>> {
+        let pipeline = Arc::clone(&buckets.pipeline);
         let (store, metrics) = (pipeline.store.clone(), JobMetrics::new(registry, KINDS)?);
         let tracks = KINDS.iter().map(|&kind| {
             let Saved { idle_since, last_finished, last_run } = Saved::load(&store, kind);
@@ -107,7 +109,14 @@ impl Jobs {
         });
         let jobs = Arc::new(Self {
             tracks: tracks.collect(),
-            workshop: Workshop { store, pipeline, images, metrics, stopping: CancellationToken::new() },
+            workshop: Workshop {
+                store,
+                pipeline,
+                buckets,
+                images,
+                metrics,
+                stopping: CancellationToken::new(),
+            },
             scrub_bytes_per_second: scrub.rate.as_u64(),
             tasks: TaskTracker::new(),
         });

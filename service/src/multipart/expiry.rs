@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    lifecycle::{self, Rule},
     local::Local,
     pipeline::Pipeline,
 };
@@ -21,7 +22,7 @@ use crate::{
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 const NOTES_PER_PAGE: usize = 256;
 
-/// Runs until the store closes. An upload ends once no part has come for `patience`.
+/// Runs until the store closes. An upload ends once no part has come for `patience`, or as a lifecycle rule says.
 pub async fn expire(pipeline: Arc<Pipeline>, patience: Duration) {
     let _vital = Vital::new("the expiry of multipart uploads");
     loop {
@@ -40,7 +41,7 @@ async fn expire_in(local: &Arc<Local>, patience: Duration) -> Result<()> {
     let is_old = |time: SystemTime| time.elapsed().is_ok_and(|age| age > patience);
     // Read before the notes, which precede their parts. What is left over lost its note to a crash.
     let mut orphans = uploads_with_parts(local).await?;
-    let mut from = Vec::new();
+    let (rules, mut from) = (local.blocking(lifecycle::load).await?, Vec::new());
     loop {
         let page = move |local: &Local| {
             Ok(local.store().list_notes(&local.name, TOPIC, &[], &from, NOTES_PER_PAGE)?)
@@ -51,9 +52,11 @@ async fn expire_in(local: &Arc<Local>, patience: Duration) -> Result<()> {
         for (_, note) in notes {
             let upload = OpenUpload::decode(&note)?;
             orphans.remove(&upload.id);
-            if is_old(upload.started) {
+            let limit = Rule::limit(&rules, upload.name.as_str().as_bytes(), |rule| rule.abort_days);
+            let is_overdue = limit.is_some_and(|limit| upload.started.elapsed().is_ok_and(|age| age > limit));
+            if is_overdue || is_old(upload.started) {
                 let parts = parts::list(local, &upload.id, Vec::new(), MAX_PARTS.into()).await?;
-                if parts.iter().all(|(_, part)| is_old(part.modified)) {
+                if is_overdue || parts.iter().all(|(_, part)| is_old(part.modified)) {
                     tracing::info!("the multipart upload {} in {} has expired", upload.id, local.name);
                     parts::forget_upload(local, &upload).await?;
                 }

@@ -1,5 +1,6 @@
 //! A container registry in a bucket. Each part of an image is a name, and is believed only with its [`SHA256`].
 
+mod expiry;
 mod lists;
 mod manifests;
 mod shelf;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use quern_store::{Hold, HoldKey};
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     image::{MAX_MANIFEST_BYTES, Manifest, Repository},
     local::Local,
 };
@@ -26,6 +26,24 @@ impl Shelf<'_> {
     ) -> Result<T> {
         let repository = repository.clone();
         local.blocking(move |local| work(Shelf { local, repository: &repository })).await
+    }
+
+    /// Adds up what `release` gives for each of a bucket's repositories.
+    pub fn sum_over_all(local: &Local, release: impl Fn(&Shelf) -> Result<usize>) -> Result<usize> {
+        let mut released = 0;
+        for (name, _) in local.store().list_notes(&local.name, REPOSITORIES, &[], &[], usize::MAX)? {
+            let Ok(repository) = String::from_utf8_lossy(&name).parse() else { continue };
+            match release(&Shelf { local, repository: &repository }) {
+                Err(Error::Store(cause @ quern_store::Error::Damaged(_))) => {
+                    tracing::warn!(
+                        "all of {}/{repository} stays, since a manifest cannot be read: {cause}",
+                        local.name
+                    );
+                }
+                outcome => released += outcome?,
+            }
+        }
+        Ok(released)
     }
 
     pub fn is_enrolled(&self) -> Result<bool> {

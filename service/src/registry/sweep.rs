@@ -5,12 +5,9 @@ use std::collections::HashSet;
 use quern_proto::ObjectId;
 use quern_store::HoldKind;
 
-use super::{
-    Registry,
-    shelf::{REPOSITORIES, Shelf},
-};
+use super::{Registry, shelf::Shelf};
 use crate::{
-    error::{Error, Result},
+    error::Result,
     image::{Digest, Item},
     local::Local,
 };
@@ -45,20 +42,7 @@ impl Uses {
 impl Registry {
     /// Blocks. Gives the number of blobs that went.
     pub(crate) fn sweep(&self, local: &Local) -> Result<usize> {
-        let mut released = 0;
-        for (name, _) in local.store().list_notes(&local.name, REPOSITORIES, &[], &[], usize::MAX)? {
-            let Ok(repository) = String::from_utf8_lossy(&name).parse() else { continue };
-            match self.sweep_one(&Shelf { local, repository: &repository }) {
-                Err(Error::Store(cause @ quern_store::Error::Damaged(_))) => {
-                    tracing::warn!(
-                        "all blobs of {}/{repository} stay, since a manifest cannot be read: {cause}",
-                        local.name
-                    );
-                }
-                outcome => released += outcome?,
-            }
-        }
-        Ok(released)
+        Shelf::sum_over_all(local, |shelf| self.sweep_one(shelf))
     }
 
     fn sweep_one(&self, shelf: &Shelf) -> Result<usize> {

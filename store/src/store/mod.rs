@@ -15,7 +15,7 @@ use std::{
 
 use quern_proto::{
     BucketName, ChunkId, ObjectId,
-    wire::{ObjectItem, Stats},
+    wire::{ObjectItem, Stats, UsageItem, UsageScope},
 };
 
 pub use self::{figures::Figure, health::Health};
@@ -253,6 +253,12 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<(HoldKey, Hold)>> {
         lists::holds(&self.parts.db, bucket, kind, prefix, from, limit)
+    }
+
+    /// What each scope holds, and what deleting it alone would free. It reads the rows of all objects and chunks.
+    #[doc(hidden)]
+    pub fn usage(&self, scopes: Vec<UsageScope>) -> Result<Vec<UsageItem>> {
+        crate::upkeep::collect::forecast(&self.parts.db, &scopes)
     }
 
     /// The distinct objects that the bucket holds in any way, in id order.

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use axum::Json;
 use quern_proto::wire::{
     BackupRequest, BucketItem, HoldItem, JobRun, KeysRequest, METADATA_HEADER, NameItem, ObjectItem,
-    PartItem, PinItem, ProblemList, RangesRequest, Stats, Stored,
+    PartItem, PinItem, ProblemList, RangesRequest, Stats, Stored, UsageItem, UsageRequest,
 };
 use utoipa::openapi::{
     ComponentsBuilder,
@@ -232,6 +232,16 @@ fn status() -> Vec<Operation> {
             .needs("monitor")
             .json::<ProblemList>(200),
         get("/v1/stats", "getStats", "The store in figures").needs("monitor").json::<Stats>(200),
+        Operation::new(
+            Post,
+            "/v1/usage",
+            "getUsage",
+            "What readable buckets or prefixes take, in their order",
+        )
+        .needs("monitor")
+        .takes::<UsageRequest>()
+        .page::<UsageItem>()
+        .fails(&[404, 413]),
         get("/", "getStatusPage", "The status page").needs("monitor").body(200, "text/html"),
         get("/metrics", "getMetrics", "Metrics for Prometheus").needs("monitor").body(200, "text/plain"),
         get("/healthz", "getHealth", "Whether the daemon runs").body(200, "text/plain"),

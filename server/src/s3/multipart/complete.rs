@@ -103,7 +103,7 @@ async fn splice(
     let algorithm = scheme.filter(|it| !it.is_composite).map(|it| it.algorithm);
     let mut pending = put.splice(algorithm.as_slice(), sources).await.map_err(error::of_service)?;
     pending.metadata = upload.metadata.clone();
-    pending.metadata.retain(|name, _| metadata::is_described(name));
+    pending.metadata.retain(|name, _| metadata::is_described(name) || name == metadata::TAGGING);
     if let Some(scheme) = scheme {
         pending.metadata.extend(scheme.verify(&parts, &pending.digests, expected)?);
     }

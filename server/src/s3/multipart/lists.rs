@@ -11,7 +11,7 @@ use crate::s3::{
     buckets::owner,
     call::Call,
     checksums::{self, with_checksums},
-    error, etag,
+    error, etag, fields,
     page::{Listing, page_limit},
 };
 use crate::web::folders::Row;
@@ -92,7 +92,7 @@ async fn parts_in(
                 part_number: Some((*number).into()),
                 size: Some(part.size as i64),
                 e_tag: etag::ETag::of(part).to_dto(),
-                last_modified: Some(part.modified.into()),
+                last_modified: fields::modified(part),
             }
         )
     });

@@ -22,7 +22,7 @@ use super::{
     call::{Call, name},
     checksums::{self, with_checksums},
     copy::find_source,
-    error, etag, metadata,
+    error, etag, fields, metadata, tags,
     write::checksum_headers,
 };
 
@@ -39,6 +39,7 @@ pub async fn create(
 ) -> S3Result<S3Response<CreateMultipartUploadOutput>> {
     let (bucket, mut described) = (call.append(&input.bucket)?, metadata::from_headers(&call.headers)?);
     described.extend(Scheme::asked(&call)?.into_iter().flat_map(Scheme::to_metadata));
+    described.extend(tags::asked(&call, &bucket)?);
     let upload = OpenUpload::new(name(&input.key)?, described).map_err(error::internal)?;
     multipart::begin(&bucket, &upload).await.map_err(error::of_service)?;
     let output = CreateMultipartUploadOutput {
@@ -84,7 +85,7 @@ pub async fn copy_part(call: Call, input: UploadPartCopyInput) -> S3Result<S3Res
     let part = commit_part(&bucket, &upload, pending).await?;
     let result = with_checksums!(
         part.metadata,
-        CopyPartResult { e_tag: etag.to_dto(), last_modified: Some(part.modified.into()) }
+        CopyPartResult { e_tag: etag.to_dto(), last_modified: fields::modified(&part) }
     );
     Ok(S3Response::new(UploadPartCopyOutput { copy_part_result: Some(result), ..Default::default() }))
 }

@@ -3,7 +3,7 @@
 use roaring::RoaringTreemap;
 
 /// Set `n` has the numbers whose counts have bit `n` set.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Counts(Vec<RoaringTreemap>);
 
 impl Counts {

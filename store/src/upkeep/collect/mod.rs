@@ -9,6 +9,7 @@ mod collection;
 mod collector;
 mod counts;
 mod files;
+mod forecast;
 mod orphans;
 mod rewrite;
 mod sweep;
@@ -17,4 +18,5 @@ pub use self::{
     collection::{collect, give_back_files},
     collector::{Collected, Collector},
     files::ALL,
+    forecast::forecast,
 };
