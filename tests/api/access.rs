@@ -76,6 +76,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET HEAD", "/v1/jobs/{job}/{run}", "monitor", 404),
     ("GET HEAD", "/v1/problems", "monitor", 200),
     ("GET HEAD", "/v1/stats", "monitor", 200),
+    ("POST", "/v1/usage", "monitor", 200),
     ("GET HEAD", "/", "monitor", 200),
     ("GET HEAD", "/metrics", "monitor", 200),
     ("GET HEAD", "/openapi.json", EVERYONE, 200),
@@ -211,6 +212,7 @@ async fn every_route_lets_in_only_the_tokens_with_its_right() {
             let request = daemon.request(method.parse().unwrap(), &path);
             let request = match method {
                 "POST" if path.starts_with("/lfs") => request.json(&lfs_body),
+                "POST" if path == "/v1/usage" => request.json(&json!({ "scopes": [] })),
                 "POST" if pattern.ends_with("{kind}") => request.json(&json!({ "keys": ["a"] })),
                 "POST" if path.contains("/uploads/") => request.query(&[("parts", "1"), ("id", &id)]),
                 "PUT" if path.contains("/copies/") => request.query(&[("from_id", &id)]),
@@ -334,4 +336,13 @@ async fn stored_html_is_never_served_as_a_page() {
     assert_eq!(response.headers()["content-type"], "application/octet-stream");
     assert_eq!(response.headers()["x-content-type-options"], "nosniff");
     assert_eq!(response.headers()["content-security-policy"], "sandbox; default-src 'none'");
+}
+
+#[tokio::test]
+async fn usage_is_told_only_of_buckets_that_the_monitor_may_read() {
+    let daemon = daemon_with_tokens();
+    let request = daemon
+        .request(Method::POST, "/v1/usage")
+        .json(&json!({ "scopes": [{ "bucket": "one", "prefix": "a" }] }));
+    assert_problem(send_as("monitor", request).await, 403, "forbidden").await;
 }

@@ -4,6 +4,7 @@ mod access;
 mod append;
 mod bad_input;
 mod buckets;
+mod expiry;
 mod jobs;
 mod lenses;
 mod lists;

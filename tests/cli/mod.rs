@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod bulk;
+mod du;
 mod get;
 mod names;
 mod put;

@@ -98,3 +98,27 @@ async fn stalled_downloads_leave_others_their_buffers_and_go_on_where_they_were(
     }
     assert!(count("quern_download_rewinds_total").await > 0);
 }
+
+#[tokio::test]
+async fn a_client_that_has_closed_its_side_gets_its_answer() {
+    let daemon = Daemon::start();
+    for start in [
+        format!("PUT {NAME} HTTP/1.1\r\nContent-Length: 4\r\n\r\nkept"),
+        format!("GET {NAME} HTTP/1.1\r\n\r\n"),
+    ] {
+        let mut raw = daemon.raw(&start).await;
+        tokio::io::AsyncWriteExt::shutdown(&mut raw.0).await.unwrap();
+        let answer = raw.rest().await;
+        assert!(answer.starts_with("HTTP/1.1 201") || answer.ends_with("kept"), "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn an_empty_upload_that_gets_no_continue_ends_its_connection() {
+    let daemon = Daemon::start();
+    let mut raw = daemon
+        .raw(&format!("PUT {NAME} HTTP/1.1\r\nContent-Length: 0\r\nExpect: 100-continue\r\n\r\n"))
+        .await;
+    let head = raw.head().await;
+    assert!(head.starts_with("HTTP/1.1 201") && head.contains("connection: close"), "{head}");
+}

@@ -85,3 +85,34 @@ async fn sighup_swaps_the_certificate_once_its_key_is_there_too() {
     daemon.reload();
     assert_eq!([is_served(&old.cert).await, is_served(&new.cert).await], [false, true]);
 }
+
+#[tokio::test]
+async fn a_plain_port_beside_tls_hands_out_plain_links_and_only_on_loopback() {
+    let rcgen::CertifiedKey { cert, signing_key } =
+        rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let with = |address: &str| {
+        let builder =
+            Daemon::builder().file("cert.pem", cert.pem()).file("key.pem", signing_key.serialize_pem());
+        builder.config(&format!(
+            "plain_listen = '{address}'\ntls = {{ cert_file = 'cert.pem', key_file = 'key.pem' }}"
+        ))
+    };
+    assert!(with("0.0.0.0:0").try_start().err().unwrap().contains("only a loopback address"));
+    let daemon = with("127.0.0.1:0").start();
+    let line = daemon.logged(&["without TLS at"]);
+    let url = line.split_whitespace().last().unwrap();
+    let batch =
+        serde_json::json!({ "operation": "upload", "objects": [{ "oid": "a".repeat(64), "size": 1 }] });
+    let request = Client::builder().no_proxy().build().unwrap().post(format!("{url}/lfs/one/objects/batch"));
+    assert!(
+        request
+            .json(&batch)
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
+            .contains(&format!("{url}/lfs/one/objects/a"))
+    );
+}

@@ -75,6 +75,17 @@ def check_object() -> None:
     expect("refused writes change nothing", body, download("a"))
 
 
+def check_tags_and_attributes() -> None:
+    where = {"Bucket": "files", "Key": "tagged"}
+    etag = s3.put_object(**where, Body=b"text", Tagging="a=1+2", ChecksumAlgorithm="SHA256")["ETag"]
+    expect("a tag comes with an upload", [{"Key": "a", "Value": "1 2"}], s3.get_object_tagging(**where)["TagSet"])
+    s3.put_object_tagging(**where, Tagging={"TagSet": [{"Key": key, "Value": "é"} for key in "bc"]})
+    expect("and is replaced", 2, s3.get_object(**where)["TagCount"])
+    got = s3.get_object_attributes(**where, ObjectAttributes=["ETag", "Checksum", "ObjectSize"])
+    facts = (got["ETag"], got["ObjectSize"], got["LastModified"], "ChecksumSHA256" in got["Checksum"])
+    expect("attributes", (etag.strip('"'), 4, s3.head_object(**where)["LastModified"], True), facts)
+
+
 def check_presigned(version: str) -> None:
     signer = boto3.client("s3", endpoint_url=ENDPOINT, config=Config(signature_version=version))
     sign = signer.generate_presigned_url
@@ -92,5 +103,6 @@ def check_presigned(version: str) -> None:
 s3.create_bucket(Bucket="files")
 check_tree(Path(sys.argv[1]))
 check_object()
+check_tags_and_attributes()
 check_presigned("s3")
 check_presigned("s3v4")

@@ -65,3 +65,32 @@ async fn a_manifest_that_is_taken_beside_collections_keeps_all_its_blobs() {
         assert!(daemon.has_blob(APP, &layer).await);
     }
 }
+
+#[tokio::test]
+async fn an_image_expires_by_its_tag_and_keeps_all_that_a_younger_one_needs() {
+    let rules = "{ 'team/app:' = '1ms', 'team/app:young' = 'off' }";
+    let config =
+        format!("gc.blob_grace = '1ms'\nbuckets.images = {{ max_age = '1ms', max_age_by_prefix = {rules} }}");
+    let daemon = Daemon::builder().config(&config).start();
+    let old = daemon.push_image(APP, "old", &[b"shared", b"own"]).await;
+    let child = daemon.push_image(APP, "child", &[b"shared"]).await;
+    let index = json!({ "schemaVersion": 2, "mediaType": INDEX, "manifests": [descriptor(IMAGE, &child)] });
+    expect(201, daemon.put_manifest(APP, "young", &index)).await;
+    let mut signature = image(&[]);
+    signature["subject"] = descriptor(IMAGE, &child);
+    let signature_digest = digest(signature.to_string().as_bytes());
+    expect(201, daemon.put_manifest(APP, &signature_digest, &signature)).await;
+    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    daemon.run_job("gc").await;
+
+    assert_eq!(daemon.json::<Value>(&format!("{APP}/tags/list")).await["tags"], json!(["young"]));
+    for (reference, status) in [
+        (digest(&old), 404),
+        (digest(&child), 200),
+        (digest(index.to_string().as_bytes()), 200),
+        (signature_digest, 200),
+    ] {
+        expect(status, daemon.ask(format!("GET {APP}/manifests/{reference}"))).await;
+    }
+    assert!(daemon.has_blob(APP, b"shared").await && !daemon.has_blob(APP, b"own").await);
+}

@@ -31,7 +31,7 @@ impl Daemon {
     pub fn s3(&self, line: &str) -> Request {
         let (method, target) = line.split_once(' ').unwrap();
         let log = self.log();
-        let host = log.split_once("serving S3 at http://").unwrap().1.lines().next().unwrap();
+        let host = log.split_once("serving S3 at http://").unwrap().1.split(['\n', '"']).next().unwrap();
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
         let request = Request {
             method: method.into(),
@@ -65,6 +65,8 @@ pub struct Request {
     method: String,
     target: String,
     pub host: String,
+    /// Where it is sent, if not to its host.
+    pub address: Option<String>,
     pub time: String,
     /// The region and the service that it is signed for.
     pub scope: &'static str,
@@ -165,7 +167,7 @@ impl Request {
     pub async fn send(self) -> Reply {
         let client =
             reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).read_timeout(PATIENCE);
-        let url = format!("http://{}{}", self.host, self.target);
+        let url = format!("http://{}{}", self.address.as_ref().unwrap_or(&self.host), self.target);
         let mut request = client.build().unwrap().request(self.method.parse().unwrap(), url);
         for (name, value) in self.all_headers() {
             request = request.header(name, value.into_bytes());

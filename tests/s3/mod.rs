@@ -3,8 +3,11 @@
 mod access;
 mod bodies;
 pub mod client;
+mod everyday;
+mod lifecycle;
 mod lists;
 mod multipart;
 mod objects;
 mod pool;
+mod tags;
 mod unsupported;

@@ -1,4 +1,4 @@
-"""The two checks fail when they should."""
+"""The checks fail when they should."""
 
 import subprocess
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import interface
 import layers
+import links
 
 SOUND = {
     "Cargo.toml": '[workspace]\nmembers = ["store"]',
@@ -26,6 +27,10 @@ RELEASE = "pub struct S { pub a: u8 }\npub enum E { A }\npub trait T { fn f(&sel
 class Checks(unittest.TestCase):
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def test_a_link_needs_its_file_and_its_heading(self) -> None:
+        (self.folder / "README.md").write_text("# A b\n[sound](#a-b), [lost](#a-c), [gone](docs/gone.md)")
+        self.assertEqual(len(list(links.broken_links(self.folder))), 2)
 
     def faults(self, changed: dict[str, str]) -> str:
         for name, text in (SOUND | changed).items():

@@ -1,4 +1,4 @@
-//! A request that has ended, as the logs tell it. docs/operations.md lists the fields.
+//! A request that has ended, as the logs tell it. docs/monitoring.md lists the fields.
 
 use std::net::SocketAddr;
 

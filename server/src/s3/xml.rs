@@ -33,6 +33,10 @@ pub fn mend(mut response: HttpResponse) -> Response {
     {
         document = format!("{start}</Code><Message>{message}</Message></Error>");
     }
+    // Amazon gives this one ETag without its quotes.
+    if document.ends_with("</GetObjectAttributesResponse>") {
+        document = document.replace("<ETag>\"", "<ETag>").replace("\"</ETag>", "</ETag>");
+    }
     if !response.status().is_success()
         && let Some((code, _)) = document.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'))
     {

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# On a bare Debian, the package installs, stores and returns a file, upgrades, and leaves its data.
+# On a bare Debian, the package installs, runs the README's examples, upgrades, and leaves its data.
 source tests/interop/root.sh
-apt_install systemd
+source "$PROJECT/tests/interop/examples.sh"
+apt_install curl systemd
 "$PROJECT/deploy/package.sh" "$QUERN" "$ROOT/packages"
 package=/packages/$(basename "$ROOT"/packages/*.deb)
 in_root apt-get install -qq --no-install-recommends "$package" >install.log
@@ -29,10 +30,8 @@ read -ra command < <(sed -n 's/^ExecStart=//p' "$unit")
 start_server unit "${IN_ROOT[@]}" setpriv --reuid quern --regid quern --clear-groups --no-new-privs \
     "${command[@]}" --listen 127.0.0.1:0
 await_quern unit
-real_bytes 5000000 >"$ROOT/file"
-id=$(in_root quern put --server "$QUERN_SERVER" /file | cut -c -64)
-in_root quern get --server "$QUERN_SERVER" "$id" | cmp - "$ROOT/file"
-echo "ok: it stores and returns a file"
+quern() { in_root env --chdir /home QUERN_SERVER="$QUERN_SERVER" quern "$@"; }
+(cd "$ROOT/home" && try_readme_examples)
 
 in_root quern token new >>"$ROOT/etc/quern/config.toml"
 systemctl --root "$ROOT" --quiet disable quern

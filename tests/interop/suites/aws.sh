@@ -22,3 +22,8 @@ for scheme in http https; do
     expect "$scheme: the large file went in parts, with a checksum" $'2"\tFULL_OBJECT' "${head#*-}"
     expect "$scheme: a bucket is removed with its keys" "remove_bucket: files" "$(aws s3 rb --force s3://files | tail -1)"
 done
+
+aws s3 mb s3://default >/dev/null
+PAGE=expiry follow 'The same through S3'
+expect "the recipe's lifecycle rule is kept" "pr/ 14 2" "$(aws s3api get-bucket-lifecycle-configuration --bucket default --output text \
+    --query 'Rules[0].[Filter.Prefix, Expiration.Days, AbortIncompleteMultipartUpload.DaysAfterInitiation]' | xargs)"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # With ccache and sccache, a second machine's build is served from the first one's.
 source tests/interop/suite.sh
-apt_install gcc libc6-dev
+apt_install gcc libc6-dev openssl
 conda_install ccache ccache
 conda_install sccache sccache
 export QUERN_TOKEN=a-secret-for-this-suite-alone
@@ -52,3 +52,10 @@ for hits in 0 3; do
     await_server has_stored
     expect "sccache: $hits hits" "$hits" "$(sccache --show-stats | awk '/^Cache hits  / { print $3 }')"
 done
+
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=node -out cert.pem -keyout key.pem 2>/dev/null
+start_light_quern secure "plain_listen = '127.0.0.1:0'
+tls = { cert_file = 'cert.pem', key_file = 'key.pem' }
+tokens = [{ name = 'ci', secret = '$QUERN_TOKEN', read = ['*'], write = ['*'] }]"
+follow 'ccache and TLS' "s|http://127.0.0.1:7069|$(sed -n 's/.*without TLS at //p' secure.log)|"
+try_ccache "beside TLS" "$CCACHE_REMOTE_STORAGE"

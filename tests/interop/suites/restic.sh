@@ -21,7 +21,7 @@ unset RESTIC_REPOSITORY RESTIC_CACERT QUERN_CA_CERT
 start_light_quern nightly
 quern put --tree --name tree tree >/dev/null
 restic --quiet --repo off-site init >/dev/null
-PAGE=operations follow 'Every night, with a copy off site' "s|sftp:[^ ]*|off-site|; s|/mnt/backup|$SCRATCH/disk|"
+PAGE=backup follow 'Every night, with a copy off site' "s|sftp:[^ ]*|off-site|; s|/mnt/backup|$SCRATCH/disk|"
 restic --quiet --repo off-site restore latest --target brought >/dev/null
 mv "brought$SCRATCH/disk/quern" restored-data
 start_light_quern restored
