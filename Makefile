@@ -24,14 +24,14 @@ build: rocksdb ## Build target/release/quern
 deb: build ## Make a Debian package in target/debian
 	deploy/package.sh $(QUERN) $(TARGET_DIR)/debian
 
-demo: build ## Store real files, read them back, and print the savings and the latency
+demo: build ## Store two versions of a gzipped archive, and show what the second one cost
 	deploy/demo.sh $(QUERN)
 
 test: rocksdb ## Run the tests; FILTER=word picks some
 	$(CARGO) test --locked --workspace -- $(FILTER)
 	$(call ON_SHIM) $(addprefix --skip ,$(SLOW_ON_SHIM)) $(FILTER)
 
-lint: rocksdb lint-tools ## Check formats, lints, types, the committed PTX, the layers and the released Rust items
+lint: rocksdb lint-tools ## Check formats, lints, types, the committed PTX, the layers, the manual's links and the released Rust items
 	cargo fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck --external-sources .ci/run $(call sources,-name '*.sh')
@@ -41,6 +41,7 @@ lint: rocksdb lint-tools ## Check formats, lints, types, the committed PTX, the 
 	$(VENV)/python3 gpu/kernels/compile.py --check
 	$(VENV)/python3 -m unittest discover --quiet tests/structure
 	$(VENV)/python3 tests/structure/layers.py .
+	$(VENV)/python3 tests/structure/links.py .
 	export RUSTDOC=$(CURDIR)/tests/structure/rustdoc-json.sh; $(CARGO) doc --locked --no-deps --workspace --lib
 	$(VENV)/python3 tests/structure/interface.py tests/structure/released.txt \
 		$(TARGET_DIR)/doc/quern_{proto,client,gpu,store}.json

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# demo.sh BINARY: stores real files and an edited copy in a throwaway daemon, and reads them all back.
+# demo.sh BINARY: stores two versions of a gzipped archive in a throwaway daemon, and shows what the second one cost.
 set -euo pipefail
 QUERN=$(realpath "$1")
 cd "$(dirname "$0")/.."
@@ -11,11 +11,17 @@ step() {
     printf '\n== %s\n' "$*"
 }
 
-# Sums up the lines of `quern put --json`.
-summarise() {
-    awk -F '"size":|"new_bytes":' '
-        { size += $2; new += $3 }
-        END { printf "%d stored: %.1f MB, of which %.2f MB were new\n", NR, size / 1e6, new / 1e6 }'
+stored_bytes() {
+    quern stats --json | grep -oP '"stored_bytes": *\K\d+'
+}
+
+# store FILE
+store() {
+    local before
+    before=$(stored_bytes)
+    quern put --names "$1" && quern repack >/dev/null
+    awk -v size="$(stat --format %s "$1")" -v added=$(($(stored_bytes) - before)) \
+        'BEGIN { printf "It has %.2f MB, and cost %.2f MB: %.0f%% of its size.\n", size / 1e6, added / 1e6, 100 * added / size }'
 }
 
 latency_by_path() {
@@ -32,34 +38,26 @@ latency_by_path() {
         END { report("gpu"); report("cpu") }'
 }
 
-libraries=$(rustc --print target-libdir)
-mkdir "$SCRATCH/files"
-cd "$SCRATCH/files"
-cp -R "$libraries" rust
-tar --create --file headers.tar --directory /usr include
-
+cd "$SCRATCH"
 step "Starting the daemon"
 start_quern demo
-cat "$SCRATCH/demo.log"
+cat demo.log
 
-step "Storing Rust's standard library, and /usr/include as a tar file"
-quern put --json --names rust headers.tar | summarise
+step "Storing /usr/include as a .tar.gz"
+cp -R /usr/include headers
+tar --create --gzip --sort name --mtime 2026-01-01 --file headers-1.tar.gz headers
+store headers-1.tar.gz
 
-step "Storing a copy of the tar file with a line inserted in the middle"
-half=$(($(stat --format %s headers.tar) / 2))
-{
-    head --bytes "$half" headers.tar
-    echo "This line moves every byte after it."
-    tail --bytes "+$((half + 1))" headers.tar
-} >edited.tar
-quern put --json --names edited.tar | summarise
+step "Storing its next version: every file has a new date, and one in a hundred a new line"
+find headers -type f -print0 | sort --zero-terminated | sed --null-data --quiet 1~100p | xargs --null sed -i '1i /* Changed. */'
+tar --create --gzip --sort name --mtime 2026-02-01 --file headers-2.tar.gz headers
+store headers-2.tar.gz
 
-step "Reading everything back"
-mapfile -d '' files < <(find . -type f -printf '%P\0')
-for file in "${files[@]}"; do
+step "Reading both back"
+for file in headers-?.tar.gz; do
     quern get "$file" 2> >(cat >&2) | cmp - "$file"
+    echo "$file is identical"
 done
-echo "all ${#files[@]} files are identical"
 
 step "Savings"
 quern stats

@@ -1,4 +1,4 @@
-//! The bucket's settings, laid over the `AWS_*` variables that docs/edge.md lists. object_store finds the
+//! The bucket's settings, laid over the `AWS_*` variables that docs/origins.md lists. object_store finds the
 //! credentials.
 
 use std::{env, fs, sync::Arc};
