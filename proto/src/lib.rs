@@ -17,6 +17,7 @@ pub mod limits;
 #[doc(hidden)]
 pub mod md5;
 mod name;
+mod packed;
 #[doc(hidden)]
 pub mod patch;
 #[doc(hidden)]
@@ -27,10 +28,12 @@ pub mod vital;
 pub mod wire;
 
 #[doc(hidden)]
-pub use codec::{Codec, DecodeError, PackedBase, PackedChunk};
+pub use codec::Codec;
 #[doc(hidden)]
 pub use hint::Hint;
 pub use id::{ChunkId, IdError, ObjectId};
 pub use name::{BucketName, Name, NameError};
+#[doc(hidden)]
+pub use packed::{DecodeError, PackedBase, PackedChunk};
 #[doc(hidden)]
 pub use sketch::{Feature, Sketch};

@@ -11,6 +11,9 @@ shift 2
 ROUNDS=${ROUNDS:-3}
 read -ra ENGINES <<<"${ENGINES:-gpu cpu}"
 read -ra GIT_THREADS <<<"${GIT_THREADS:-8 16}"
+# The driver compiles the kernels on first use, and keeps them there.
+export CUDA_CACHE_PATH=$HOME/.nv/ComputeCache
+quern doctor >/dev/null
 export HOME=$SCRATCH GIT_CONFIG_NOSYSTEM=1 TIMEFORMAT='%R %U %S'
 
 # measure LABEL COMMAND...: the command finds its copy in copy.git.
@@ -53,7 +56,7 @@ host_seconds() {
 
 clones() {
     mkdir host && cp -r "$repository" host/app.git && git -C host/app.git repack -adqb
-    start_git_host
+    start_git_host ''
     start_engine edge "${ENGINES[0]}" "buckets.code = { origin = 'git+http://$HOST', origin_user = 'edge', origin_secret = '$HOST_SECRET' }"
     git ls-remote "$QUERN_SERVER/git/code/app.git" >/dev/null
     local kind before

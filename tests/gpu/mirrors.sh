@@ -46,7 +46,7 @@ for ((round = 0; round < ${ROUNDS:-3}; round++)); do
     stop_server TERM 0 && rm -r registry-data
     for mode in ${ENGINES:-auto cpu}; do
         start_engine main "$mode" 'repack.idle = "off"'
-        warm_up
+        warm_up --connections $CLIENTS
         for build in 1 2; do push "$mode" "$QUERN_SERVER" $build; done
         pull "$mode, pull" "$QUERN_SERVER"
         quern repack >/dev/null

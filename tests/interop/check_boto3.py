@@ -78,7 +78,9 @@ def check_object() -> None:
 def check_tags_and_attributes() -> None:
     where = {"Bucket": "files", "Key": "tagged"}
     etag = s3.put_object(**where, Body=b"text", Tagging="a=1+2", ChecksumAlgorithm="SHA256")["ETag"]
-    expect("a tag comes with an upload", [{"Key": "a", "Value": "1 2"}], s3.get_object_tagging(**where)["TagSet"])
+    expect(
+        "a tag comes with an upload", [{"Key": "a", "Value": "1 2"}], s3.get_object_tagging(**where)["TagSet"]
+    )
     s3.put_object_tagging(**where, Tagging={"TagSet": [{"Key": key, "Value": "é"} for key in "bc"]})
     expect("and is replaced", 2, s3.get_object(**where)["TagCount"])
     got = s3.get_object_attributes(**where, ObjectAttributes=["ETag", "Checksum", "ObjectSize"])

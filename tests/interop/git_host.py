@@ -1,7 +1,7 @@
 """`git http-backend` as a private Git host: git_host.py PORT FOLDER USER:PASSWORD LFS-URL.
 
-It prints a line for each request, with the CPU seconds that git has used so far. LFS requests go on to LFS-URL, and
-`moved.git` leads to `team/app.git`. While FOLDER has a file `hold`, packs wait.
+It prints a line for each request, with the CPU seconds that git has used so far. LFS requests go on to
+LFS-URL, and `moved.git` leads to `team/app.git`. While FOLDER has a file `hold`, packs wait.
 """
 
 import base64
@@ -13,7 +13,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PORT, FOLDER, LOGIN, LFS_URL = int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], sys.argv[4]
-PASSED_ON = {"Content-Type": "CONTENT_TYPE", "Content-Encoding": "HTTP_CONTENT_ENCODING", "Git-Protocol": "GIT_PROTOCOL"}
+PASSED_ON = {
+    "Content-Type": "CONTENT_TYPE",
+    "Content-Encoding": "HTTP_CONTENT_ENCODING",
+    "Git-Protocol": "GIT_PROTOCOL",
+}
 
 
 class Host(BaseHTTPRequestHandler):
@@ -44,10 +48,14 @@ class Host(BaseHTTPRequestHandler):
             return self.answer(301, {"Location": self.path.replace("moved", "team/app")})
         while self.command == "POST" and (FOLDER / "hold").exists():
             time.sleep(0.05)
-        settings = {variable: self.headers[name] for name, variable in PASSED_ON.items() if name in self.headers}
+        settings = {
+            variable: self.headers[name] for name, variable in PASSED_ON.items() if name in self.headers
+        }
         settings |= {"GIT_PROJECT_ROOT": str(FOLDER), "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "user"}
         settings |= {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query}
-        done = subprocess.run(["git", "http-backend"], input=body, env=os.environ | settings, capture_output=True, check=False)
+        done = subprocess.run(
+            ["git", "http-backend"], input=body, env=os.environ | settings, capture_output=True, check=False
+        )
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         self.answer(int(headers.pop("Status", "200")[:3]), headers, body)

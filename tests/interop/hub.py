@@ -1,6 +1,7 @@
 """A stand-in for a Hugging Face Hub with one private model, `team/model`: hub.py PORT FOLDER TOKEN.
 
-Like the Hub, it pages its tree, offers Xet, and redirects large files to another host, which refuses the token.
+Like the Hub, it pages its tree, offers Xet, and redirects large files to another host,
+which refuses the token.
 """
 
 import hashlib
@@ -14,7 +15,9 @@ from urllib.parse import unquote, urlsplit
 COMMIT = "c0" * 20
 LARGE_BYTES = 1 << 20
 PORT, FOLDER, TOKEN = int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
-FILES = {str(file.relative_to(FOLDER)): file.read_bytes() for file in sorted(FOLDER.rglob("*")) if file.is_file()}
+FILES = {
+    str(file.relative_to(FOLDER)): file.read_bytes() for file in sorted(FOLDER.rglob("*")) if file.is_file()
+}
 
 
 def entry(name: str, content: bytes) -> dict[str, object]:
@@ -62,12 +65,16 @@ class Hub(Server):
         elif path == f"/api/models/team/model/tree/{COMMIT}" and "cursor" in query:
             self.answer(200, json.dumps(list(ENTRIES.values())[2:]).encode())
         elif path == f"/api/models/team/model/tree/{COMMIT}":
-            self.answer(200, json.dumps(list(ENTRIES.values())[:2]).encode(), Link=f'<{path}?cursor=2>; rel="next"')
+            self.answer(
+                200, json.dumps(list(ENTRIES.values())[:2]).encode(), Link=f'<{path}?cursor=2>; rel="next"'
+            )
         elif name not in FILES:
             self.answer(404, X_Error_Code="EntryNotFound")
         elif isinstance(large := ENTRIES[name].get("lfs"), dict):
             place = f"http://127.0.0.1:{STORAGE.server_port}/{name}"
-            self.answer(302, Location=place, X_Linked_Etag=large["oid"], X_Linked_Size=large["size"], X_Xet_Hash="ab")
+            self.answer(
+                302, Location=place, X_Linked_Etag=large["oid"], X_Linked_Size=large["size"], X_Xet_Hash="ab"
+            )
         else:
             self.answer(200, FILES[name], ETag=f'"{ENTRIES[name]["oid"]}"', X_Repo_Commit=COMMIT)
 

@@ -37,8 +37,11 @@ pub struct Choice {
     pub delta_bytes: u32,
 }
 
-/// Objects in memory, each with its index once it is a base.
-pub struct Held(Vec<OnceLock<Box<(Content, OnceLock<Vec<u32>>)>>>);
+/// An object, with its index once it is a base.
+type Indexed = (Content, OnceLock<Vec<u32>>);
+
+/// Objects in memory.
+pub struct Held(Vec<OnceLock<Box<Indexed>>>);
 
 impl Held {
     pub fn new(objects: &Objects, needed: &[u32]) -> Result<Self> {

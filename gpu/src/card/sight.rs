@@ -58,12 +58,10 @@ struct Suspect<'a> {
     survey: Survey,
 }
 
+type Seen = (Resident, Vec<Option<Sight>>);
+
 /// `None` if the page is too large for the lane. There is no sight of what the card cannot decode to its id.
-pub(crate) fn look(
-    lane: &mut Lane,
-    page: &[Whole],
-    observer: &dyn Observer,
-) -> Result<Option<(Resident, Vec<Option<Sight>>)>, Error> {
+pub(crate) fn look(lane: &mut Lane, page: &[Whole], observer: &dyn Observer) -> Result<Option<Seen>, Error> {
     let (plan, hashed) =
         Plan::fitting(&lane.layout, Plan::all_of(&lane.layout), page.iter(), |plan, chunk| {
             // For its view, and for the guide that is sent with that.

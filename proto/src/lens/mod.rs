@@ -152,8 +152,12 @@ pub(crate) fn decode(codec: Codec, body: &[u8], bases: &[u8], chunk: &mut [u8]) 
     let (Recipe { lens, view_bytes, .. }, parts) = Recipe::read(codec, body, chunk.len())?;
     let (prefix, mut view) = (lens.prefix(bases)?, vec![0; view_bytes as usize]);
     for Part { view: place, stored } in parts {
-        let codec = if stored.len() == place.len() { Codec::Raw } else { Codec::Delta };
-        codec.decode(&body[stored], &prefix, &mut view[place]).ok()?;
+        let (stored, part) = (&body[stored], &mut view[place]);
+        if stored.len() == part.len() {
+            part.copy_from_slice(stored);
+        } else {
+            frame::decode(stored, &prefix, part).filter(|&bytes| bytes == part.len())?;
+        }
     }
     match lens {
         Lens::Tokens(_) => deflate::rebuild(&view, chunk),

@@ -7,10 +7,9 @@ use super::{
     checksums::{self, with_checksums},
     etag, fields, layout,
     page::page_limit,
-    read,
 };
 
-pub const ASKED: &str = "x-amz-object-attributes";
+const ASKED: &str = "x-amz-object-attributes";
 const KNOWN: [&str; 5] = ["ETag", "Checksum", "ObjectParts", "StorageClass", "ObjectSize"];
 
 pub async fn get(
@@ -22,8 +21,7 @@ pub async fn get(
     if !asked.iter().all(|name| KNOWN.contains(name)) {
         return Err(s3_error!(InvalidArgument, "the attributes are {}", KNOWN.join(", ")));
     }
-    let (hold, limit) =
-        (read::hold_of(&call, &input.bucket, &input.key).await?, page_limit(input.max_parts)?);
+    let (hold, limit) = (call.hold(&input.bucket, &input.key).await?, page_limit(input.max_parts)?);
     let marker = input.part_number_marker.unwrap_or(0).max(0);
     let parts = layout::part_sizes(&hold).map(|sizes| {
         let part = |(number, &size): (i32, &u64)| ObjectPart {

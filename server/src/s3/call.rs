@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{Extensions, HeaderMap, Method, header::IF_MATCH};
 use quern_proto::Name;
 use quern_service::{Buckets, Caller, Locator, Put, Readable, Writable};
-use quern_store::{HoldKey, Precondition};
+use quern_store::{Hold, HoldKey, Precondition};
 use s3s::S3Result;
 
 use super::{
@@ -46,6 +46,13 @@ impl Call {
 
     pub fn append(&self, bucket: &str) -> S3Result<Writable> {
         self.buckets().append(&self.caller, bucket.parse().map_err(Problem::from)?).map_err(error::denied)
+    }
+
+    /// As a `HEAD` would find it.
+    pub async fn hold(&self, bucket: &str, key: &str) -> S3Result<Hold> {
+        let (bucket, locator) = (self.read(bucket)?, Locator::Key(hold_key(key)?));
+        let (hold, _) = bucket.get(locator, |found| (found.hold, None)).await.map_err(error::of_service)?;
+        hold.ok_or_else(|| error::internal("a name has no hold"))
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -33,12 +33,6 @@ pub async fn head(call: Call, input: HeadObjectInput) -> S3Result<S3Response<Hea
     Ok(find(&call, &input.bucket, &input.key, false).await?.map_output(|_| Default::default()))
 }
 
-pub async fn hold_of(call: &Call, bucket: &str, key: &str) -> S3Result<Hold> {
-    let (bucket, locator) = (call.read(bucket)?, Locator::Key(hold_key(key)?));
-    let (hold, _) = bucket.get(locator, |found| (found.hold, None)).await.map_err(error::of_service)?;
-    hold.ok_or_else(|| error::internal("a name has no hold"))
-}
-
 async fn find(
     call: &Call,
     bucket: &str,

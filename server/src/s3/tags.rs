@@ -11,7 +11,6 @@ use super::{
     call::{Call, hold_key},
     error,
     metadata::TAGGING,
-    read,
 };
 
 const MAX_TAGS: usize = 10;
@@ -53,7 +52,7 @@ fn at_origin() -> s3s::S3Error {
 }
 
 pub async fn get(call: Call, input: GetObjectTaggingInput) -> S3Result<S3Response<GetObjectTaggingOutput>> {
-    let hold = read::hold_of(&call, &input.bucket, &input.key).await?;
+    let hold = call.hold(&input.bucket, &input.key).await?;
     let tag_set = of(&hold.metadata).map(|(key, value)| Tag { key: Some(key), value: Some(value) }).collect();
     Ok(S3Response::new(GetObjectTaggingOutput { tag_set, version_id: None }))
 }

@@ -38,7 +38,7 @@ find "$PROJECT"/{store,service}/src -name '*.rs' -print0 | sort --zero-terminate
 for index in "${!encoders[@]}"; do
     # Each has text of its own, so that it cannot lean on another's.
     alphabet=$(printf '%s' {a..z} {a..z})
-    tr a-z "${alphabet:index%26:26}" <source | if ((index < 26)); then cat; else rev; fi >1.txt
+    tr "${alphabet:0:26}" "${alphabet:index%26:26}" <source | if ((index < 26)); then cat; else rev; fi >1.txt
     sed '1s/^/A new first line. /; 9000s/$/ And a change./' 1.txt >2.txt
     for version in 1 2; do
         before=$(stat_of stored_bytes)

@@ -30,7 +30,7 @@ fn wrapper_bytes(bytes: &[u8]) -> Option<usize> {
 static SHARES: [u16; 1 << 12] = {
     let (mut shares, mut index) = ([0; 1 << 12], 0);
     while index < 4 * shares.len() {
-        shares[index / 4] += (128 >> (index / 4 >> (3 * (index % 4)) & 7)) & 127;
+        shares[index / 4] += (128 >> ((index / 4) >> (3 * (index % 4)) & 7)) & 127;
         index += 1;
     }
     shares
