@@ -4,11 +4,14 @@
 import argparse
 import ctypes
 import importlib.metadata
+import statistics
 import sys
 from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent
 OPTIONS = [b"--gpu-architecture=compute_75", b"--std=c++17", b"--include-path=" + bytes(KERNELS)]
+# About one run of NVRTC in fifteen picks other registers for the same source.
+TRIES = 5
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -41,8 +44,8 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="fail if quern.ptx is out of date")
     committed = KERNELS / "quern.ptx"
     if not parser.parse_args().check:
-        committed.write_text(compile_ptx())
-    elif committed.read_text() != compile_ptx():
+        committed.write_text(statistics.mode(compile_ptx() for _ in range(TRIES)))
+    elif all(committed.read_text() != compile_ptx() for _ in range(TRIES)):
         sys.exit("gpu/kernels/quern.ptx does not match the kernels: run `make ptx`")
 
 
