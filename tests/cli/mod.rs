@@ -5,6 +5,7 @@ mod bench;
 mod bulk;
 mod du;
 mod get;
+mod git;
 mod names;
 mod put;
 mod resume;

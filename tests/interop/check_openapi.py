@@ -54,6 +54,7 @@ def main() -> None:
     call_all("getObject getName getHold getManifest getBucket listBuckets listObjects listNames listHolds")
     call("getRanges", {"ranges": [[1, 2]]})
     call("findHolds", {"keys": ["a", "absent"]})
+    call("getUsage", {"scopes": [{"bucket": known["bucket"], "prefix": "a"}]})
     call("openUpload")
     call("putPart", BYTES)
     call("openUpload")

@@ -25,7 +25,7 @@ cp -a "$(cd "$PROJECT" && rustc --print sysroot)" "$ROOT/opt/rust"
 make_base "${bases[0]}" --env={SSL_CERT_FILE,CARGO_HTTP_CAINFO,MAMBA_SSL_VERIFY}=/etc/authorities.crt
 
 git clone --quiet --no-local "$PROJECT" source
-"${BUILDAH[@]}" build --pull-never --file source/deploy/container/Dockerfile --tag quern source >build.log 2>&1 || { tail -30 build.log && false; }
+"${BUILDAH[@]}" build --pull-never --file source/deploy/container/Dockerfile --tag quern source >build.log 2>&1 || { tail --lines 30 build.log; exit 1; }
 
 container=$("${BUILDAH[@]}" from --pull-never quern)
 in_image() { "${BUILDAH[@]}" run --volume "$SCRATCH/config.toml:/etc/quern/config.toml" "$container" "$@"; }

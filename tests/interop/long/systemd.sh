@@ -41,7 +41,7 @@ StandardOutput=file:/srv/trial.log
 END
 systemctl --root "$ROOT" --quiet add-wants multi-user.target trial.service
 timeout 180 systemd-nspawn --quiet --directory "$ROOT" --boot --private-network --register no --keep-unit --console pipe </dev/null >boot.log 2>&1 ||
-    { tail -20 boot.log "$ROOT/srv/trial.log" && false; }
+    { tail --lines 20 boot.log "$ROOT/srv/trial.log"; exit 1; }
 
 outcome() { sed -n "s/^$1: //p" "$ROOT/srv/trial.log"; }
 expect "the unit starts at boot, with no capabilities and a filter on its calls" "0000000000000000 1 2" "$(outcome sandbox)"

@@ -85,6 +85,7 @@ git init --quiet --object-format sha256 host/new && git -C host/new commit --qui
 git clone --quiet "$QUERN_SERVER/git/code/empty.git" 2>/dev/null && git clone --quiet "$QUERN_SERVER/git/code/new"
 expect "empty and SHA-256 repositories" "$(tip host/new)" "$(tip new)"
 expect "an absent one is named" 1 "$(git ls-remote "$QUERN_SERVER/git/code/absent.git" 2>&1 | grep -c 'has no repository absent.git' || true)"
+expect "and so is an absent commit" 1 "$(git -C new fetch "$QUERN_SERVER/git/code/new" "$(printf '1%.0s' {1..64})" 2>&1 | grep -c 'not our ref' || true)"
 expect "the secret is nowhere on disk" 0 "$(grep -rlF -e "$HOST_SECRET" -e "$(printf 'edge:%s' "$HOST_SECRET" | base64 | cut -c -30)" edge-data edge.log | wc -l || true)"
 
 commit abandoned && touch host/hold
