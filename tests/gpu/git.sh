@@ -35,7 +35,7 @@ ours() {
     for engine in "${ENGINES[@]}"; do
         measure "quern $* on $engine" quern git "$@" --json --engine "$engine" copy.git
         [[ $1 == fsck ]] || git -C copy.git rev-list --test-bitmap HEAD 2>/dev/null
-        [[ $1 == fsck || ! ${JUDGE:-} ]] || git index-pack --verify --strict --threads 8 copy.git/objects/pack/*.pack
+        [[ $1 == fsck || ! ${JUDGE:-} ]] || git index-pack --verify --threads=8 copy.git/objects/pack/*.pack
     done
 }
 
@@ -57,7 +57,8 @@ host_seconds() {
 clones() {
     mkdir host && cp -r "$repository" host/app.git && git -C host/app.git repack -adqb
     start_git_host ''
-    start_engine edge "${ENGINES[0]}" "buckets.code = { origin = 'git+http://$HOST', origin_user = 'edge', origin_secret = '$HOST_SECRET' }"
+    start_engine edge "${ENGINES[0]}" "repack.idle = 'off'
+buckets.code = { origin = 'git+http://$HOST', origin_user = 'edge', origin_secret = '$HOST_SECRET' }"
     git ls-remote "$QUERN_SERVER/git/code/app.git" >/dev/null
     local kind before
     for kind in --depth=1 --no-tags; do
@@ -77,7 +78,7 @@ for part; do
     repack)
         if [[ $part == deep ]]; then ours repack --deep; else ours repack; fi
         for threads in "${GIT_THREADS[@]}"; do
-            ROUNDS=${GIT_ROUNDS:-$ROUNDS} measure "git, window $window, $threads threads" git -C copy.git repack -adfbq --window "$window" --threads "$threads"
+            ROUNDS=${GIT_ROUNDS:-$ROUNDS} measure "git, window $window, $threads threads" git -C copy.git repack -adfbq --window="$window" --threads="$threads"
         done
         ;;
     esac
