@@ -9,6 +9,7 @@
 constexpr u32 INDEX_THREADS = 256;
 constexpr u32 MEASURE_THREADS = 128;
 constexpr u32 INDEX_STRIDE = 8;
+constexpr u32 ADVANCE_PARTS = 4;
 constexpr u32 HASHED_BYTES = 12;
 constexpr u32 DELTA_PROBE_BYTES = 64;
 constexpr u32 MAX_INSERT_BYTES = 0x7F;
@@ -124,7 +125,8 @@ __device__ __forceinline__ u32 encode_delta(const u8* memory, const GitObject* o
     sink.number(size);
     u32 done = 0, base_done = 0;
     for (u32 round = 0; round + HASHED_BYTES <= size;) {
-        if (!out && sink.size + round - done > pair.bytes + WARP) return NONE;
+        const u32 spent = max(sink.size + round - done, WARP) - WARP, beyond_advance = spent - min(spent, pair.bytes / ADVANCE_PARTS);
+        if (!out && (spent > pair.bytes || (u64)beyond_advance * size > (u64)pair.bytes * round)) return NONE;
         const u32 own = round + threadIdx.x % WARP;
         u32 longest = HASHED_BYTES - 1, source = NONE;
         if (own + HASHED_BYTES <= size) {

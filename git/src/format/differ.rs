@@ -10,6 +10,8 @@ use super::entry::write_number;
 const ROUND: usize = 32;
 /// So many positions of a round are looked up together.
 const GROUP: usize = 8;
+/// A delta is given up once it is ahead of an even pace towards its limit by this part of the limit.
+const ADVANCE_PARTS: usize = 4;
 const HASHED_BYTES: usize = 12;
 const PROBE_BYTES: usize = 64;
 const MAX_COPY_BYTES: usize = 0xFF_FFFF;
@@ -105,7 +107,7 @@ impl<'a> Base<'a> {
         Self { bytes, index }
     }
 
-    /// The size of the delta, unless that is more than `limit`.
+    /// The size of the delta, unless that is more than `limit`, or looks on the way as if it will be.
     pub fn measure(&self, target: &[u8], limit: usize) -> Option<usize> {
         let number_bytes = |number: usize| (number.max(1).ilog2() / 7 + 1) as usize;
         self.encode(target, limit, number_bytes(self.bytes.len()) + number_bytes(target.len()))
@@ -122,7 +124,9 @@ impl<'a> Base<'a> {
         let (mut done, mut base_done, mut round) = (0, 0, 0);
         while round + HASHED_BYTES <= target.len() {
             // A later match may reach back over a round or so.
-            if sink.size() + round - done > limit.saturating_add(ROUND) {
+            let spent = (sink.size() + round - done).saturating_sub(ROUND);
+            let beyond_advance = spent.saturating_sub(limit / ADVANCE_PARTS);
+            if spent > limit || beyond_advance * target.len() > limit.saturating_mul(round) {
                 return None;
             }
             let Some((at, from)) = self.best_in_round(target, round, base_done as isize - done as isize)
