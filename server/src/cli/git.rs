@@ -48,7 +48,7 @@ struct Common {
     /// Take the card and its memory from this configuration's [engine]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Host memory for objects' bytes. Some 300 bytes for each object come on top
+    /// Host memory for objects' bytes. Up to a KiB for each object comes on top
     #[arg(long, value_name = "SIZE", default_value = "2GiB")]
     memory: ByteSize,
     /// Print JSON, with each step's time
