@@ -40,7 +40,12 @@ async fn a_refused_large_upload_is_a_problem_until_there_is_room_for_it() {
     daemon.expect_problem("short_of_room", "was refused for lack of room").await;
 
     daemon.delete(&format!("{NAMES}/old")).await;
-    daemon.run_job("gc").await;
+    // The refused upload keeps its chunks from a collection until its last segments have left the engine.
+    eventually("only the small one is left", async || {
+        daemon.run_job("gc").await;
+        daemon.stats().await.chunks == 1
+    })
+    .await;
     daemon.expect_problems(&[]).await;
 }
 
