@@ -12,7 +12,7 @@ VENV := .deps/venv/bin
 # The end-to-end tests again, with the host shim as the card. Those that it skips choose their own card, or move
 # hundreds of MiB through a shim that takes a few each second.
 ON_SHIM = export QUERN_TEST_SHIM=1; $(CARGO) test --locked --workspace --test e2e $(1) -- --skip daemon::card --skip s3::pool --skip soak::
-SLOW_ON_SHIM := api::repack cli::resume cli::trees daemon::declared_size edge:: health::disk health::room mirror:: oci::
+SLOW_ON_SHIM := api::repack cli:: daemon:: edge:: health::disk health::room mirror:: oci::
 sources = $(shell find deploy gpu tests -type f $(1))
 
 help: ## List these targets
