@@ -35,3 +35,22 @@ __device__ __forceinline__ u64 load_unaligned(const u8* at) {
     const u32 middle = words[1];
     return __funnelshift_r(words[0], middle, 8 * skew) | (u64)__funnelshift_r(middle, words[2], 8 * skew) << 32;
 }
+
+// The sum of `value` over this lane and those before it.
+__device__ __forceinline__ u32 running_sum(u32 value) {
+    for (u32 step = 1; step < WARP; step *= 2) {
+        const u32 earlier = __shfl_sync(ALL_LANES, value, threadIdx.x - step);
+        if (threadIdx.x % WARP >= step) value += earlier;
+    }
+    return value;
+}
+
+// The sum of the values of the threads before this one.
+__device__ __forceinline__ u32 sum_before(u32 value) {
+    __shared__ u32 warp_sums[WARP];
+    u32 sum = running_sum(value);
+    if (threadIdx.x % WARP == WARP - 1) warp_sums[threadIdx.x / WARP] = sum;
+    __syncthreads();
+    for (u32 warp = 0; warp < threadIdx.x / WARP; warp++) sum += warp_sums[warp];
+    return sum - value;
+}

@@ -180,16 +180,6 @@ __device__ __forceinline__ u32 least_in_block(u32 value) {
     return least;
 }
 
-// The sum of the values of the threads before this one.
-__device__ __forceinline__ u32 sum_before(u32 value) {
-    __shared__ u32 warp_sums[LENS_THREADS / WARP];
-    u32 sum = running_sum(value);
-    if (threadIdx.x % WARP == WARP - 1) warp_sums[threadIdx.x / WARP] = sum;
-    __syncthreads();
-    for (u32 warp = 0; warp < threadIdx.x / WARP; warp++) sum += warp_sums[warp];
-    return sum - value;
-}
-
 // Takes tokens until one stops. Each thread guesses that one begins at its strip. A wrong guess mostly falls
 // into step before the strip ends, so a second try, from where the thread before has ended, makes all of them right.
 // `walk(from, to, made, writes)` takes the tokens that begin before `to`.

@@ -56,22 +56,27 @@ __device__ __forceinline__ bool read_length(const u8* block, u32 block_size, u32
     return true;
 }
 
-// Reads the sequence at `at`, which decodes to position `plain` of a chunk of `size` bytes. It is
-// false if the sequence breaks a rule of the format or leaves the block or the chunk.
-__device__ __forceinline__ bool read_sequence(const u8* block, u32 block_size, u32& at, u32 plain, u32 size, Sequence& out) {
+// Reads the sequence at `at`. It is false if that leaves the block.
+__device__ __forceinline__ bool read_sequence(const u8* block, u32 block_size, u32& at, Sequence& out) {
     if (at >= block_size) return false;
     const u32 token = block[at++];
     out.literals = token >> 4;
     if (!read_length(block, block_size, at, out.literals)) return false;
     out.literals_at = at;
     at += out.literals;
-    plain += out.literals;
     out.match = 0;
-    if (at + 2 > block_size) return at == block_size && plain == size;
+    if (at + 2 > block_size) return at == block_size;
     out.distance = block[at] | block[at + 1] << 8;
     at += 2;
     out.match = token & FULL_NIBBLE;
     if (!read_length(block, block_size, at, out.match)) return false;
     out.match += MIN_MATCH;
-    return out.distance - 1 < plain && plain + START_MARGIN <= size && plain + out.match + END_MARGIN <= size;
+    return true;
+}
+
+// Whether the format lets a sequence decode to position `plain` of a chunk of `size` bytes.
+__device__ __forceinline__ bool may_begin_at(const Sequence& sequence, u32 plain, u32 size) {
+    plain += sequence.literals;
+    if (!sequence.match) return plain == size;
+    return sequence.distance - 1 < plain && plain + START_MARGIN <= size && plain + sequence.match + END_MARGIN <= size;
 }

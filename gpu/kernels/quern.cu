@@ -5,7 +5,7 @@
 #include "deflate_view.cuh"
 #include "git_deflate.cuh"
 #include "lens_search.cuh"
-#include "lz4_pack.cuh"
+#include "lz4_check.cuh"
 #include "lz4_unpack.cuh"
 #include "planes.cuh"
 #include "sketch.cuh"

@@ -17,15 +17,6 @@ __device__ __forceinline__ u32 code_of(u32 field, u32 value) {
     return code;
 }
 
-// The sum of `value` over this lane and those before it.
-__device__ __forceinline__ u32 running_sum(u32 value) {
-    for (u32 step = 1; step < WARP; step *= 2) {
-        const u32 earlier = __shfl_sync(ALL_LANES, value, threadIdx.x - step);
-        if (threadIdx.x % WARP >= step) value += earlier;
-    }
-    return value;
-}
-
 // Copies the literals to the start of the scratch, and returns their number.
 __device__ u32 gather_literals(u8* memory, const EncodeTask& task, const Fields* sequences, u32 (*counts)[MAX_CODES]) {
     u32 gathered = 0, plain = 0;

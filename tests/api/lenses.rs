@@ -68,20 +68,22 @@ async fn weights_shrink_and_a_fine_tune_shrinks_more_wherever_its_tensors_begin(
 }
 
 #[tokio::test]
-async fn a_range_rebuilds_only_its_own_chunks_and_a_second_reader_none() {
+async fn a_range_rebuilds_only_its_own_chunks_and_a_third_reader_none() {
     let (daemon, [old, new]) = (Daemon::start(), [1, 2].map(|version| samples::gzip(1, version, 2 << 20)));
     daemon.store(&format!("{NAMES}/old"), &old).await;
     daemon.store(&format!("{NAMES}/new"), &new).await;
     daemon.run_job("repack").await;
-    let part = daemon.request(Method::GET, &format!("{NAMES}/new")).header("range", "bytes=400000-400099");
-    assert!(part.send().await.unwrap().bytes().await.unwrap() == new[400_000..400_100]);
-    let kept_bytes = daemon.metric("quern_store_rebuilt_bytes").await as usize;
-    assert!((1..140_000).contains(&kept_bytes), "{kept_bytes}");
+    for _ in 0..2 {
+        assert!(daemon.read(&format!("{NAMES}/new")).await == new);
+    }
+    assert_eq!(daemon.metric("quern_download_hot_bytes_total").await, 0.0);
 
-    // With its bases spoilt behind the daemon's back, only what was kept can answer.
-    assert!(daemon.read(&format!("{NAMES}/new")).await == new);
+    // A base is spoilt behind the daemon's back, so only what needs none of it, or was kept, can answer.
     daemon.damage_while_running(&old[400_000..][..16]);
+    let part = daemon.request(Method::GET, &format!("{NAMES}/new")).header("range", "bytes=1000-1099");
+    assert!(part.send().await.unwrap().bytes().await.unwrap() == new[1000..1100]);
     assert!(daemon.read(&format!("{NAMES}/new")).await == new);
+    assert_eq!(daemon.metric("quern_download_hot_bytes_total").await as usize, new.len());
     assert_eq!(damaged_objects(&daemon).await, 2);
 }
 

@@ -40,7 +40,7 @@ for ((pair = 0; pair < ${#FILES[@]}; pair += 2)); do
     echo "== $(basename "$new"), $size bytes"
     for mode in ${ENGINES:-auto cpu}; do
         # Without the cache, every byte that is read is rebuilt.
-        settings=$'repack.idle = "off"\nstore.rebuilt_cache = 0'
+        settings=$'repack.idle = "off"\nstore.hot_cache = 0'
         start_engine main "$mode" "$settings"
         add old "$old"
         add new "$new"

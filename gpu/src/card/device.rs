@@ -26,7 +26,7 @@ impl Kernel {
     pub const SCREEN_CHUNKS: Self = Self { name: "screen_chunks", threads: 32 };
     pub const PACK_CHUNKS: Self = Self { name: "pack_chunks", threads: 512 };
     pub const CHECK_BLOCKS: Self = Self { name: "check_blocks", threads: 512 };
-    pub const UNPACK_BODIES: Self = Self { name: "unpack_bodies", threads: 32 };
+    pub const UNPACK_BODIES: Self = Self { name: "unpack_bodies", threads: 256 };
     pub const SKETCH_CHUNKS: Self = Self { name: "sketch_chunks", threads: 256 };
     pub const FIND_SEQUENCES: Self = Self { name: "find_sequences", threads: 256 };
     pub const WRITE_FRAMES: Self = Self { name: "write_frames", threads: 32 };

@@ -78,6 +78,36 @@ fn bodies_in<'a>(mut page: &'a [u8], stored: &[(Codec, usize, Vec<u8>)]) -> Vec<
 }
 
 #[test]
+fn long_and_short_sequences_and_matches_of_matches_decode_on_the_card() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let text = include_bytes!("../../kernels/quern.ptx");
+    let mut chunks = vec![vec![0xFF; 131_072], text[..131_072].to_vec(), text[..65_000].to_vec()];
+    // The longest runs of literals and of matches, and how far those reach back.
+    for (literals, matched, reach) in
+        [(1, 5, 9), (3, 30, 24), (2000, 8, 60_000), (9, 9000, 3), (70_000, 600, 600)]
+    {
+        let mut chunk = noise(3, 20);
+        while chunk.len() < 131_072 {
+            chunk.extend(noise(rng.u64(..), rng.usize(..=literals)));
+            let distance = rng.usize(1..=reach.min(chunk.len()));
+            (0..rng.usize(4..=matched)).for_each(|_| chunk.push(chunk[chunk.len() - distance]));
+        }
+        chunks.extend([1536, 4097, 100_000].map(|size| chunk[..size].to_vec()));
+    }
+    let pack = |chunk: &Vec<u8>| (Codec::Lz4, chunk.len(), lz4::block::compress(chunk, None, false).unwrap());
+    let stored = Vec::from_iter(chunks.iter().map(pack));
+    let bytes = Vec::from_iter(stored.iter().flat_map(|(_, _, payload)| payload).copied());
+    let mut page = HostMemory::new(bytes.len(), None).unwrap();
+    page.copy_from_slice(&bytes);
+    let found = digest::digest(
+        &mut card().borrow_lane().unwrap(),
+        &page.lend(0..page.len()),
+        &bodies_in(&page, &stored),
+    );
+    assert_eq!(found.unwrap(), Vec::from_iter(chunks.iter().map(|chunk| Some(ChunkId::of(chunk)))));
+}
+
+#[test]
 fn stored_bodies_sound_or_damaged_digest_as_on_the_cpu() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut stored = Vec::new();

@@ -26,7 +26,7 @@ impl Config {
             except allow_anonymous, allowed_hosts, tls, buckets, tokens, engine, store, limits, gc, scrub, s3, repack);
         compare!(EngineConfig in engine: mode, staging, cpu_threads, gpus, gpu_memory, lanes, shadow_share,
             gpu_timeout, fault_after_batches, hang_after_batches);
-        compare!(StoreConfig in store: cache, download_buffers, rebuilt_cache, reserve, salvage);
+        compare!(StoreConfig in store: cache, download_buffers, hot_cache, reserve, salvage);
         compare!(Limits in limits: max_object_size, header_timeout, idle_timeout, stall_timeout, drain_timeout;
             except max_connections);
         compare!(GcConfig in gc: interval, blob_grace);

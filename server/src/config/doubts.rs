@@ -12,7 +12,7 @@ impl Config {
     pub fn log_doubts(&self) {
         doubt_size("max_disk", self.max_disk);
         doubt_size("store.cache", Some(self.store.cache));
-        doubt_size("store.rebuilt_cache", Some(self.store.rebuilt_cache));
+        doubt_size("store.hot_cache", Some(self.store.hot_cache));
         doubt_size("store.download_buffers", Some(self.store.download_buffers));
         doubt_size("store.reserve", self.store.reserve);
         doubt_size("limits.max_object_size", Some(self.limits.max_object_size));

@@ -139,7 +139,6 @@ impl Config {
     pub fn store_options(&self) -> quern_store::Options {
         let bytes = |size: Option<ByteSize>| size.map(|size| size.as_u64());
         let mut options = quern_store::Options::default();
-        options.rebuilt_bytes = self.store.rebuilt_cache.as_u64();
         options.cache_bytes = self.store.cache.as_u64();
         options.max_disk = bytes(self.max_disk);
         options.reserve_bytes = bytes(self.store.reserve);
@@ -161,7 +160,7 @@ impl Config {
 pub struct StoreConfig {
     pub cache: ByteSize,
     pub download_buffers: ByteSize,
-    pub rebuilt_cache: ByteSize,
+    pub hot_cache: ByteSize,
     pub reserve: Option<ByteSize>,
     pub salvage: bool,
 }
@@ -171,7 +170,7 @@ impl Default for StoreConfig {
         Self {
             cache: ByteSize::mib(512),
             download_buffers: ByteSize::mib(320),
-            rebuilt_cache: ByteSize::mib(256),
+            hot_cache: ByteSize::mib(256),
             reserve: None,
             salvage: false,
         }

@@ -84,8 +84,13 @@ impl Daemon {
             max_object_size: config.limits.max_object_size,
             stall_timeout: config.limits.stall_timeout.0,
         };
-        let pipeline =
-            Pipeline::start(&config.engine, limits, config.store.download_buffers, store.clone(), &registry);
+        let pipeline = Pipeline::start(
+            &config.engine,
+            limits,
+            [config.store.download_buffers, config.store.hot_cache],
+            store.clone(),
+            &registry,
+        );
         let pipeline = Arc::new(pipeline?);
         let port = listener::bind(config.listen.0)?;
         let plain_port = config.plain_listen.map(|address| listener::bind(address.0)).transpose()?;

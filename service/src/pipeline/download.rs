@@ -21,8 +21,9 @@ use quern_store::Reader;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::{
-    backlog::Backlog,
-    pieces::{PIECE_BYTES, Parked, PiecePool},
+    backlog::{Backlog, Ticket},
+    hot::{HotPieces, Kept, Key},
+    pieces::{PIECE_BYTES, Parked, Piece, PiecePool},
     transfer_metrics::TransferMetrics,
     window::Window,
 };
@@ -37,11 +38,12 @@ pub struct Downloads {
     pub backlog: Arc<Backlog>,
     engine: Arc<Engine>,
     pieces: Arc<PiecePool>,
+    hot: HotPieces<Form>,
     metrics: TransferMetrics,
 }
 
 /// Who gets a download's bytes. Only what a client gets is counted.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Recipient {
     Client,
     /// A client that takes them compressed, as the literals of a patch.
@@ -55,10 +57,16 @@ pub enum Recipient {
 }
 
 impl Downloads {
-    pub fn new(engine: Arc<Engine>, buffer_bytes: u64, metrics: TransferMetrics) -> Arc<Self> {
+    pub fn new(
+        engine: Arc<Engine>,
+        buffer_bytes: u64,
+        hot_bytes: u64,
+        metrics: TransferMetrics,
+    ) -> Arc<Self> {
         Arc::new(Self {
             backlog: Arc::default(),
             pieces: PiecePool::new(&engine, buffer_bytes),
+            hot: HotPieces::new(hot_bytes, metrics.hot_bytes.clone()),
             engine,
             metrics,
         })
@@ -69,8 +77,11 @@ impl Downloads {
         let mut download = self.stream(vec![(reader, range)], Recipient::Client);
         let first = download.plan_piece();
         download.read_ahead();
-        let first = first.map(|read| read()).transpose();
-        download.ready = first.inspect_err(|error| self.count_damage(error))?;
+        download.ready = match first {
+            Some(Plan::Found(kept)) => Some(Read::Own(kept)),
+            Some(Plan::Read(order)) => Some(order.read().inspect_err(|error| self.count_damage(error))?),
+            None => None,
+        };
         Ok(download)
     }
 
@@ -106,7 +117,7 @@ pub struct Download {
     window: Window,
     /// What comes before all that is in `reading`.
     ready: Option<Read>,
-    reading: VecDeque<JoinHandle<Result<Read>>>,
+    reading: VecDeque<Ahead>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -130,67 +141,117 @@ impl Position {
 }
 
 enum Read {
-    /// In memory of its own, with the number of the object's bytes that it stands for.
-    Own(Bytes, usize),
+    /// In memory that is not the pool's.
+    Own(Kept),
     Pooled(Parked),
+}
+
+enum Ahead {
+    Ready(Read),
+    Reading(JoinHandle<Result<Read>>),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Form {
+    recipient: Recipient,
+    /// An end that is a seam between two pieces moves to a chunk boundary.
+    has_seams: [bool; 2],
+}
+
+/// A piece that has to be read.
+struct Order {
+    downloads: Arc<Downloads>,
+    reader: Reader,
+    key: Key<Form>,
+    piece: Option<Piece>,
+    ticket: Ticket,
+}
+
+enum Plan {
+    Found(Kept),
+    Read(Order),
+}
+
+impl Order {
+    /// Blocks.
+    fn read(self) -> Result<Read> {
+        let Self { downloads, reader, key, piece, ticket } = self;
+        let Key { planned, form: Form { recipient, has_seams }, .. } = key.clone();
+        let read = |keep: &mut dyn FnMut(&[u8], usize)| {
+            let start = if has_seams[0] { align(&reader, planned.start)? } else { planned.start };
+            let end = if has_seams[1] { align(&reader, planned.end)? } else { planned.end };
+            let length = (end - start) as usize;
+            let piece = match (piece, recipient) {
+                (Some(piece), Recipient::Client | Recipient::Upload) => {
+                    piece.fill(&downloads.engine, &reader, start, length)?
+                }
+                (Some(piece), _) => piece.hold_patch(
+                    &downloads.engine,
+                    &encode(&reader, start, length, recipient)?,
+                    length,
+                )?,
+                (None, _) => {
+                    let bytes = encode(&reader, start, length, recipient)?;
+                    keep(&bytes, length);
+                    return Ok(Read::Own((bytes.into(), length)));
+                }
+            };
+            keep(piece.as_ref(), length);
+            Ok(Read::Pooled(piece.park()))
+        };
+        ticket.set_waiting(true);
+        let read: Result<Read> = downloads.hot.share(key, |kept| Ok(Read::Own(kept)), read);
+        read.inspect(|_| ticket.finish())
+    }
 }
 
 impl Download {
     fn read_ahead(&mut self) {
         while self.reading.len() < self.window.pieces().max(1)
-            && let Some(read) = self.plan_piece()
+            && let Some(plan) = self.plan_piece()
         {
-            self.reading.push_back(spawn_blocking(read));
+            self.reading.push_back(match plan {
+                Plan::Found(kept) => Ahead::Ready(Read::Own(kept)),
+                Plan::Read(order) => Ahead::Reading(spawn_blocking(|| order.read())),
+            });
         }
     }
 
-    /// The next piece's blocking read, if there is a piece and there is memory for it.
-    fn plan_piece(&mut self) -> Option<impl FnOnce() -> Result<Read> + use<>> {
+    /// The next piece, if there is one and there is memory for it.
+    fn plan_piece(&mut self) -> Option<Plan> {
         let (reader, range) = self.planned.settle(&self.ranges)?;
         let start = range.start + self.planned.bytes;
-        let left_bytes = range.end - start;
-        let (piece, max_bytes) = if left_bytes <= SPARE_PIECE_BYTES as u64 {
-            (None, SPARE_PIECE_BYTES)
-        } else if self.window.pieces() > 0
-            && let Some(piece) = self.downloads.pieces.take()
-        {
-            (Some(piece), PIECE_BYTES)
-        } else if self.reading.is_empty() {
+        // On multiples of the size, so that all clients of a range have the same pieces.
+        let key_for = |max_bytes: usize| {
+            let end =
+                range.end.min(range.start + (self.planned.bytes + 1).next_multiple_of(max_bytes as u64));
+            let form =
+                Form { recipient: self.recipient, has_seams: [start != range.start, end != range.end] };
+            Key { object: reader.id(), planned: start..end, form }
+        };
+        let mut key = key_for(PIECE_BYTES);
+        if let Some(kept) = self.downloads.hot.find(&key) {
+            self.planned.bytes = key.planned.end - range.start;
+            return Some(Plan::Found(kept));
+        }
+        let is_small = key.planned.end - start <= SPARE_PIECE_BYTES as u64;
+        let piece = (!is_small && self.window.pieces() > 0).then(|| self.downloads.pieces.take()).flatten();
+        if piece.is_none() && !is_small {
+            if !self.reading.is_empty() {
+                return None;
+            }
             self.downloads.metrics.spare_pieces.inc();
-            (None, SPARE_PIECE_BYTES)
-        } else {
-            return None;
-        };
-        let planned = start..start + left_bytes.min(max_bytes as u64);
-        self.planned.bytes = planned.end - range.start;
-        let (reader, range) = (reader.clone(), range.clone());
-        let (engine, recipient) = (Arc::clone(&self.downloads.engine), self.recipient);
-        let ticket = self.downloads.backlog.ticket();
-        let read = move || {
-            ticket.set_waiting(true);
-            let (start, end) = (align(&reader, &range, planned.start)?, align(&reader, &range, planned.end)?);
-            let length = (end - start) as usize;
-            let read = match (piece, recipient) {
-                (piece, Recipient::PatchClient | Recipient::ChunkClient | Recipient::DeltaClient) => {
-                    let patch = as_patch(&reader, start, length, recipient)?;
-                    match piece {
-                        Some(piece) => Read::Pooled(piece.hold_patch(&engine, &patch, length)?.park()),
-                        None => Read::Own(patch.into(), length),
-                    }
-                }
-                (Some(piece), _) => Read::Pooled(piece.fill(&engine, &reader, start, length)?.park()),
-                (None, _) => Read::Own(plain(&reader, start, length)?.into(), length),
-            };
-            ticket.finish();
-            Ok(read)
-        };
-        Some(read)
+            key = key_for(SPARE_PIECE_BYTES);
+        }
+        self.planned.bytes = key.planned.end - range.start;
+        let (downloads, ticket) = (Arc::clone(&self.downloads), self.downloads.backlog.ticket());
+        Some(Plan::Read(Order { downloads, reader: reader.clone(), key, piece, ticket }))
     }
 
     /// The next bytes of `read`, or `None` if it has been taken back.
     fn send(&mut self, read: Read) -> Option<Bytes> {
         let (bytes, length) = match read {
-            Read::Own(bytes, length) => (bytes, length),
+            Read::Own(own) => own,
             Read::Pooled(parked) => {
                 let (bytes, length, rest) = parked.claim()?.send();
                 self.ready = rest.map(Read::Pooled);
@@ -233,7 +294,10 @@ fn plain(reader: &Reader, start: u64, length: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn as_patch(reader: &Reader, start: u64, length: usize, recipient: Recipient) -> Result<Vec<u8>> {
+fn encode(reader: &Reader, start: u64, length: usize, recipient: Recipient) -> Result<Vec<u8>> {
+    if matches!(recipient, Recipient::Client | Recipient::Upload) {
+        return plain(reader, start, length);
+    }
     let mut patch = Vec::with_capacity(length + length / 64);
     match recipient {
         Recipient::PatchClient => write_literal(&plain(reader, start, length)?, &mut patch),
@@ -244,10 +308,7 @@ fn as_patch(reader: &Reader, start: u64, length: usize, recipient: Recipient) ->
 
 /// Moves the seam between two pieces back to a chunk boundary, so that no chunk is decoded twice. The
 /// pieces on both sides work it out alike. A seam is always at least a whole chunk into the range.
-fn align(reader: &Reader, range: &Range<u64>, seam: u64) -> Result<u64> {
-    if seam == range.start || seam == range.end {
-        return Ok(seam);
-    }
+fn align(reader: &Reader, seam: u64) -> Result<u64> {
     Ok(reader.span_end(seam - MAX_CHUNK_BYTES as u64, MAX_CHUNK_BYTES)?)
 }
 
@@ -257,14 +318,14 @@ impl Stream for Download {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             self.read_ahead();
-            let read = if let Some(read) = self.ready.take() {
-                read
-            } else {
-                let Some(next) = self.reading.front_mut() else { return Poll::Ready(None) };
+            if self.ready.is_none()
+                && let Some(Ahead::Reading(next)) = self.reading.front_mut()
+            {
                 let read = ready!(next.poll_unpin(cx)).map_err(Error::from).flatten();
-                self.reading.pop_front();
-                read.inspect_err(|error| self.fail(error))?
-            };
+                self.reading[0] = Ahead::Ready(read.inspect_err(|error| self.fail(error))?);
+            }
+            let next = self.ready.take().map(Ahead::Ready).or_else(|| self.reading.pop_front());
+            let Some(Ahead::Ready(read)) = next else { return Poll::Ready(None) };
             match self.send(read) {
                 Some(bytes) => return Poll::Ready(Some(Ok(bytes))),
                 None => self.rewind(),

@@ -7,6 +7,7 @@ pub mod download;
 mod engine_gauges;
 pub mod engine_metrics;
 pub mod hash;
+mod hot;
 pub mod limits;
 mod pieces;
 mod sink;
@@ -81,7 +82,7 @@ impl Pipeline {
     pub fn start(
         config: &EngineConfig,
         limits: BodyLimits,
-        download_buffers: ByteSize,
+        [download_buffers, hot_cache]: [ByteSize; 2],
         store: Store,
         registry: &Registry,
     ) -> anyhow::Result<Self> {
@@ -106,7 +107,12 @@ impl Pipeline {
             })?;
         }
         let transfers = TransferMetrics::new(registry)?;
-        let downloads = Downloads::new(Arc::clone(&engine), download_buffers.as_u64(), transfers.clone());
+        let downloads = Downloads::new(
+            Arc::clone(&engine),
+            download_buffers.as_u64(),
+            hot_cache.as_u64(),
+            transfers.clone(),
+        );
         Ok(Self {
             engine,
             metrics,

@@ -16,7 +16,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use quern_gpu::{DownloadBuffer, Engine, Path};
-use quern_proto::{Codec, cut::MAX_CHUNK_BYTES};
+use quern_proto::cut::MAX_CHUNK_BYTES;
 use quern_store::Reader;
 
 use crate::error::Result;
@@ -92,14 +92,9 @@ impl Piece {
         let lent = self.home.buffers - self.home.free.lock().len();
         let decoding = engine.decoding(length, lent * PIECE_BYTES);
         let is_done = decoding.path() == Path::Gpu
-            && reader.read_packed(offset, &mut self.buffer[..length]).is_some_and(|chunks| {
-                let costly =
-                    Vec::from_iter(chunks.iter().filter(|it| Codec::LENSES.contains(&it.codec)).cloned());
-                decoding
-                    .on_gpu(&mut self.buffer, chunks)
-                    .then(|| reader.keep_rebuilt(&costly, &self.buffer))
-                    .is_some()
-            });
+            && reader
+                .read_packed(offset, &mut self.buffer[..length])
+                .is_some_and(|chunks| decoding.on_gpu(&mut self.buffer, chunks));
         if !is_done {
             // A card that hangs keeps the memory, and there may have been no other.
             self.fit(engine, length)?;

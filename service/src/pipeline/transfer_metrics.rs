@@ -9,6 +9,7 @@ pub struct TransferMetrics {
     pub uploaded_bytes: IntCounter,
     pub uploaded_new_bytes: IntCounter,
     pub downloaded_bytes: IntCounter,
+    pub hot_bytes: IntCounter,
     pub damaged_reads: IntCounter,
     pub spare_pieces: IntCounter,
     pub rewinds: IntCounter,
@@ -24,6 +25,10 @@ impl TransferMetrics {
                 "Uploaded bytes that were not duplicates",
             )?,
             downloaded_bytes: counter("quern_downloaded_bytes_total", "Bytes of objects handed to clients")?,
+            hot_bytes: counter(
+                "quern_download_hot_bytes_total",
+                "Bytes of downloads that were found in memory",
+            )?,
             damaged_reads: counter("quern_damaged_reads_total", "Downloads that failed on damaged data")?,
             spare_pieces: counter(
                 "quern_download_small_reads_total",

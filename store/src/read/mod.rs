@@ -4,7 +4,6 @@ pub mod chunks;
 pub mod lists;
 mod packed;
 mod reader;
-mod rebuilt;
 mod recency;
 mod slots;
 

@@ -2,9 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use quern_proto::{Codec, PackedBase, PackedChunk};
+use quern_proto::{PackedBase, PackedChunk};
 
-use super::rebuilt::Rebuilt;
 use crate::{
     bodies::BodyReader,
     db::{
@@ -17,7 +16,6 @@ use crate::{
 /// Fills `buffer` from `offset`, which is where `entries` begin. `row_of` checks each against its slot.
 pub fn read(
     db: &Db,
-    rebuilt: &Rebuilt,
     mut entries: Entries<'_>,
     row_of: impl Fn(ChunkRef) -> Option<SlotRow>,
     offset: u64,
@@ -41,22 +39,10 @@ pub fn read(
         let (_, entry) = entries.entry().ok()?.filter(|&(start, _)| start == offset + filled as u64)?;
         let place = buffer.get_mut(filled..filled + entry.size as usize)?;
         let row @ SlotRow { id, size, codec, body_bytes, .. } = row_of(entry)?;
-        let plain = PackedChunk {
-            id,
-            offset: filled as u32,
-            size,
-            codec: Codec::Raw,
-            body_bytes: size,
-            bases: Vec::new(),
-        };
-        filled += place.len();
-        if rebuilt.fill(codec, id, place) {
-            chunks.push(plain);
-            continue;
-        }
         bodies.read_into(&row, place.get_mut(..body_bytes as usize)?).ok()?;
         let bases = row.bases.iter().map(&mut base).collect::<Option<_>>()?;
-        chunks.push(PackedChunk { codec, body_bytes, bases, ..plain });
+        chunks.push(PackedChunk { id, offset: filled as u32, size, codec, body_bytes, bases });
+        filled += place.len();
     }
     Some(chunks)
 }

@@ -9,7 +9,7 @@ use quern_proto::{
     wire::{BaseChunk, ListedChunk, ManifestChunk},
 };
 
-use super::{lists, packed, rebuilt::Rebuilt, recency::Uses, slots::SlotRuns};
+use super::{lists, packed, recency::Uses, slots::SlotRuns};
 use crate::{
     bodies::BodyReader,
     db::{
@@ -29,14 +29,13 @@ use crate::{
 pub struct Readers {
     pub ledger: Arc<Ledger>,
     pub uses: Arc<Uses>,
-    pub rebuilt: Rebuilt,
     pins: Arc<Pins>,
     closing: Closing,
 }
 
 impl Readers {
-    pub fn new(ledger: Arc<Ledger>, pins: Arc<Pins>, closing: Closing, rebuilt_bytes: u64) -> Arc<Self> {
-        Arc::new(Self { ledger, uses: Arc::default(), rebuilt: Rebuilt::new(rebuilt_bytes), pins, closing })
+    pub fn new(ledger: Arc<Ledger>, pins: Arc<Pins>, closing: Closing) -> Arc<Self> {
+        Arc::new(Self { ledger, uses: Arc::default(), pins, closing })
     }
 
     pub fn open(self: &Arc<Self>, id: ObjectId) -> Result<Option<Reader>> {
@@ -195,14 +194,7 @@ impl Reader {
     /// As [`Reader::read_at`], but bodies are left for the caller to decode, and **nothing is checked**.
     /// `None` unless the range is whole chunks that could be read: `read_at` then gives the bytes or the cause.
     pub fn read_packed(&self, offset: u64, buffer: &mut [u8]) -> Option<Vec<PackedChunk>> {
-        let (rebuilt, row_of) = (&self.0.readers.rebuilt, |entry| self.row_of(entry).ok());
-        packed::read(self.db(), rebuilt, self.entries(offset), row_of, offset, buffer)
-    }
-
-    /// Keeps for other readers what was costly to decode. `buffer` must hold these chunks, decoded and checked.
-    #[doc(hidden)]
-    pub fn keep_rebuilt(&self, chunks: &[PackedChunk], buffer: &[u8]) {
-        chunks.iter().for_each(|it| self.0.readers.rebuilt.keep(it.codec, it.id, &buffer[it.place()]));
+        packed::read(self.db(), self.entries(offset), |entry| self.row_of(entry).ok(), offset, buffer)
     }
 
     /// Whether a read or a scrub has found damage in it. Damage elsewhere costs it one look at its manifest.
@@ -290,12 +282,7 @@ impl Reader {
         mut row: SlotRow,
         chunk: &mut [u8],
     ) -> Result<()> {
-        let rebuilt = &self.0.readers.rebuilt;
-        if rebuilt.fill(row.codec, row.id, chunk) {
-            return Ok(());
-        }
-        let outcome =
-            bodies.decode(entry.slot, &mut row, chunk).inspect(|()| rebuilt.keep(row.codec, row.id, chunk));
+        let outcome = bodies.decode(entry.slot, &mut row, chunk);
         if let Err(error @ Error::Damaged(_)) = &outcome {
             tracing::error!(object = %self.id(), %error, "a read failed; uploading the same bytes again heals it");
             let verdict = Verdict { slot: entry.slot, position: row.position, is_damaged: true };

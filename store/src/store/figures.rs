@@ -91,11 +91,6 @@ pub fn figures(parts: &Parts) -> Vec<Figure> {
     let evicted_objects = parts.janitor.headroom.evicted_objects.load(Relaxed);
     let own = [
         ("rocksdb_block_cache_bytes", "Bytes in the block cache.", db.cached_bytes()),
-        (
-            "store_rebuilt_bytes",
-            "Bytes of rebuilt chunks kept for their next reader.",
-            parts.readers.rebuilt.bytes(),
-        ),
         ("store_shelves", "Column families of body files.", shelves.len() as u64),
         ("store_body_files", "Files on the shelves.", sum(&shelves, "rocksdb.num-files-at-level1")),
         ("store_staged_files", "Body files being written or shelved.", parts.trays.busy()),

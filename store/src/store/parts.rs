@@ -63,7 +63,7 @@ impl Parts {
         buckets::configure(&ledger, options.buckets, &options.must_not_be_stores)?;
         let uploads =
             Uploads::open(ledger.clone(), pins.clone(), room.clone(), trays.clone(), sealer.clone())?;
-        let readers = Readers::new(ledger.clone(), pins.clone(), closing.clone(), options.rebuilt_bytes);
+        let readers = Readers::new(ledger.clone(), pins.clone(), closing.clone());
 
         let collector = Collector::new(
             ledger.clone(),

@@ -9,8 +9,6 @@ use quern_proto::{BucketName, wire::BucketMode};
 pub struct Options {
     /// Block cache, memtables and buffered small bodies together. At least 16 MiB is used.
     pub cache_bytes: u64,
-    /// Memory for chunks that were read through a lens, and may soon be read again.
-    pub rebuilt_bytes: u64,
     /// Real bytes of the data folder. `None` is 90% of the file system.
     pub max_disk: Option<u64>,
     /// Free space that uploads leave for deletes and collection. `None` is an eighth of the file
@@ -27,7 +25,6 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             cache_bytes: 512 << 20,
-            rebuilt_bytes: 256 << 20,
             max_disk: None,
             reserve_bytes: None,
             salvage: false,
