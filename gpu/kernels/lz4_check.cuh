@@ -29,7 +29,7 @@ __device__ __forceinline__ bool part_is_wrong(const u8* chunk, u32 size, const u
     return wrong_bits || at.packed != end.packed || at.plain != end.plain;
 }
 
-extern "C" __global__ void __launch_bounds__(PACK_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(PACK_THREADS)
 check_blocks(const u8* batch, u8* scratch, PackTask* tasks, u32* output_bytes, u8* output) {
     __shared__ u32 packed_start;
     const PackTask task = fetch_task(tasks);

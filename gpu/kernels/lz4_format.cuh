@@ -13,7 +13,7 @@ constexpr u32 START_MARGIN = 12;
 constexpr u32 END_MARGIN = 5;
 
 // A chunk is packed and checked in this many parts, by a warp each. The final literals are one more.
-constexpr u32 PARTS = 16;
+constexpr u32 PARTS = 32;
 constexpr u32 PACK_THREADS = PARTS * WARP;
 
 // One chunk to pack. Its scratch is 3 * `room` bytes: the marks and the block, or before them a

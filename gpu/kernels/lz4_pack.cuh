@@ -2,7 +2,7 @@
 //
 // 1. find_matches: the block sweeps the chunk in waves, a thread on each position, through one hash
 //    table in shared memory. Every position learns the distance of one match.
-// 2. parse_part: each warp takes a sixteenth of the chunk and greedily turns matches into sequences.
+// 2. parse_part: each warp takes one part of the chunk and greedily turns matches into sequences.
 //    Matches reach back across parts, so the split costs a few bytes each.
 // 3. join_parts: the block writes one standard LZ4 block, in which a part's first sequence takes
 //    over the literals that the parts before it left.
@@ -155,7 +155,7 @@ __device__ __forceinline__ PackTask fetch_task(const PackTask* tasks) {
     return task;
 }
 
-extern "C" __global__ void __launch_bounds__(PACK_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(PACK_THREADS)
 pack_chunks(const u8* batch, u8* scratch, PackTask* tasks, u32* output_bytes) {
     __shared__ u32 table[1 << TABLE_BITS];
     __shared__ Part parts[PARTS];

@@ -26,10 +26,17 @@ pub fn arrange(entries: &mut [Entry], base_sizes: &[u64], findings: &Findings) -
         reached.extend(children(base));
         next += 1;
     }
-    let mut weights = vec![0_u32; entries.len()];
+    let (mut weights, mut magnitudes) = (vec![0_u32; entries.len()], vec![0_u8; entries.len()]);
     for &index in reached.iter().rev() {
-        weights[index as usize] = 1 + children(index).map(|child| weights[child as usize]).sum::<u32>();
+        let (mut weight, mut magnitude) = (1, entries[index as usize].size.max(1).ilog2() as u8);
+        for child in children(index) {
+            (weight, magnitude) =
+                (weight + weights[child as usize], magnitude.max(magnitudes[child as usize]));
+        }
+        (weights[index as usize], magnitudes[index as usize]) = (weight, magnitude);
     }
+    // A card's batch takes as long as its largest object, so the large ones go together.
+    reached[..roots].sort_by_key(|&root| std::cmp::Reverse(magnitudes[root as usize]));
     for (entry, _) in
         entries.iter_mut().zip(&weights).filter(|(entry, weight)| **weight == 0 && entry.rank != NONE)
     {

@@ -33,6 +33,12 @@ pub struct Objects {
     pub order: Vec<u32>,
     /// With their ids' first bytes. The sound copies of an id come first.
     by_id: Vec<(u64, u32)>,
+    /// Where in `by_id` each value of the first two bytes begins, and then its end.
+    fan_out: Vec<u32>,
+}
+
+fn first_bytes(prefix: u64) -> usize {
+    (prefix >> 48) as usize
 }
 
 impl Objects {
@@ -66,17 +72,22 @@ impl Objects {
         by_id.par_sort_unstable_by(|one, other| {
             one.0.cmp(&other.0).then_with(|| key(one.1).cmp(&key(other.1)))
         });
-        Ok(Self { hash, sources, entries, order, by_id })
+        let mut fan_out = Vec::new();
+        for (place, &(prefix, _)) in (0..).zip(&by_id) {
+            fan_out.resize(first_bytes(prefix) + 1, place);
+        }
+        fan_out.resize(first_bytes(u64::MAX) + 2, by_id.len() as u32);
+        Ok(Self { hash, sources, entries, order, by_id, fan_out })
     }
 
     /// Its first copy that can be read.
     pub fn find(&self, id: Id) -> Option<u32> {
         let prefix = id.prefix();
-        let first = self
-            .by_id
+        let [start, end] = [0, 1].map(|next| self.fan_out[first_bytes(prefix) + next] as usize);
+        let near = &self.by_id[start..end];
+        let first = near
             .partition_point(|&(other, index)| other < prefix || (other == prefix && self[index].id < id));
-        self.by_id
-            .get(first)
+        near.get(first)
             .map(|&(_, index)| index)
             .filter(|&index| self[index].id == id && self[index].rank != NONE)
     }

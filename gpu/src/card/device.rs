@@ -24,8 +24,8 @@ impl Kernel {
     pub const HASH_PIECES: Self = Self { name: "hash_pieces", threads: 128 };
     pub const REMEMBER_KEYS: Self = Self { name: "remember_keys", threads: 256 };
     pub const SCREEN_CHUNKS: Self = Self { name: "screen_chunks", threads: 32 };
-    pub const PACK_CHUNKS: Self = Self { name: "pack_chunks", threads: 512 };
-    pub const CHECK_BLOCKS: Self = Self { name: "check_blocks", threads: 512 };
+    pub const PACK_CHUNKS: Self = Self { name: "pack_chunks", threads: 1024 };
+    pub const CHECK_BLOCKS: Self = Self { name: "check_blocks", threads: 1024 };
     pub const UNPACK_BODIES: Self = Self { name: "unpack_bodies", threads: 256 };
     pub const SKETCH_CHUNKS: Self = Self { name: "sketch_chunks", threads: 256 };
     pub const FIND_SEQUENCES: Self = Self { name: "find_sequences", threads: 256 };

@@ -106,7 +106,7 @@ pub(crate) fn plot_bytes(segment_bytes: usize) -> usize {
     (footprint(segment_bytes) + 16 * max_chunks(segment_bytes)).next_multiple_of(PLOT_ALIGN_BYTES)
 }
 
-const PACK_SLACK_BYTES: usize = 288;
+const PACK_SLACK_BYTES: usize = 560;
 
 /// A third of the scratch that packing a chunk takes; see `PackTask` and `stride` in the kernels.
 pub(super) fn pack_room(chunk_bytes: usize) -> usize {

@@ -34,7 +34,7 @@ use crate::{
 const FILL_TURN: Duration = Duration::from_millis(25);
 /// A sender that is silent this long, or takes this long over one buffer, gives up what it holds.
 const STALL: Duration = Duration::from_secs(1);
-/// A segment that outgrows this is likely to go to a card.
+/// An upload that outgrows this is likely to go to a card.
 const CACHED_BYTES: usize = 512 << 10;
 
 pub(super) struct Upload<'a, B> {
@@ -118,7 +118,7 @@ impl<'a, E, B: Stream<Item = Result<Bytes, E>> + Unpin> Upload<'a, B> {
         while !self.has_ended {
             let count = self.frame.len().min(SEGMENT_BYTES - end);
             let (source, target) = (self.frame.split_to(count), &mut buffer[end..end + count]);
-            if end >= CACHED_BYTES && self.dispatcher.fleet.has_gpu() {
+            if (start > 0 || end >= CACHED_BYTES) && self.dispatcher.fleet.has_gpu() {
                 copy::past_the_cache(&source, target);
             } else {
                 target.copy_from_slice(&source);

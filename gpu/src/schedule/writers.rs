@@ -8,13 +8,16 @@ use parking_lot::Mutex;
 use super::{batcher::Batcher, threads::Threads};
 use crate::{
     card::pack::Block,
-    memory::{arena::Plot, staging::SEGMENT_BYTES},
+    memory::arena::Plot,
     types::{
         error::Error,
         report::{BatchReport, Observer, Path},
     },
     work::{flow::Turn, job::Job},
 };
+
+/// Up to here, waking a thread for each job would take about as long as writing them all.
+const ONE_WRITER_BYTES: u64 = 512 << 10;
 
 pub(super) struct Writers {
     threads: Threads,
@@ -46,7 +49,7 @@ impl Writers {
         });
         if new_bytes == 0 {
             shares.into_iter().for_each(|share| writing.write(share));
-        } else if new_bytes <= SEGMENT_BYTES as u64 {
+        } else if new_bytes <= ONE_WRITER_BYTES {
             self.threads.spawn(move || shares.into_iter().for_each(|share| writing.write(share)));
         } else {
             for (share, writing) in shares.into_iter().zip(std::iter::repeat(writing)) {

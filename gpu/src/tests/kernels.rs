@@ -27,7 +27,7 @@ fn pack(card: &Card, chunks: &[&[u8]]) -> Vec<Option<Vec<u8>>> {
 #[test]
 fn blocks_of_every_small_size_and_around_the_parts_decode_with_liblz4() {
     let sizes = (1..70)
-        .chain([511, 512, 513, 515, 516, 524, 8191, 8192, 8193, 65535, 65536, 65537, 131_071, 131_072]);
+        .chain([511, 512, 513, 515, 516, 524, 16383, 16384, 16385, 65535, 65536, 65537, 131_071, 131_072]);
     let chunks = Vec::from_iter(sizes.flat_map(|size| [vec![7; size], compressible(size as u64, size)]));
     let blocks = pack(&card(), &Vec::from_iter(chunks.iter().map(Vec::as_slice)));
     for (chunk, block) in chunks.iter().zip(blocks) {
@@ -39,9 +39,9 @@ fn blocks_of_every_small_size_and_around_the_parts_decode_with_liblz4() {
 #[test]
 fn noise_stays_raw_and_the_longest_literal_runs_fit_their_scratch() {
     let (mut one_match_a_part, mut late_match) = (noise(1, 131_072), noise(2, 131_072));
-    for part in one_match_a_part.chunks_mut(8192) {
+    for part in one_match_a_part.chunks_mut(4096) {
         part[..12].fill(1);
-        part[8160..].fill(2);
+        part[4064..].fill(2);
     }
     late_match[129_000..].fill(0);
     let blocks = pack(&card(), &[&one_match_a_part, &noise(3, 131_072), &late_match, &noise(4, 100)]);

@@ -27,7 +27,7 @@ const BOOKMARK_KEY: &str = "scrub-place";
 const ROUND: Duration = Duration::from_secs(5);
 const MAX_THREADS: usize = 16;
 /// A GPU decodes many chunks in the time of one, so its pace grows with the page. Each thread holds one.
-const MAX_PAGE_BYTES: u64 = 48 << 20;
+const MAX_PAGE_BYTES: u64 = 16 << 20;
 /// Under a rate limit, pages shrink so that the load is even.
 const MIN_PAGES_PER_SECOND: u64 = 8;
 /// How long each page waits for uploads to pause. Endless uploads slow a scrub but never stop it.

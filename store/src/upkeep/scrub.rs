@@ -19,7 +19,7 @@ use crate::{
 
 const MAX_CHUNKS_PER_PAGE: usize = 8192;
 /// What a page may hold in memory: its bodies, and its deltas' bases.
-const MAX_HELD_BYTES: u64 = 16 << 20;
+const MAX_HELD_BYTES: u64 = 4 << 20;
 
 /// The chunks of one page, not yet read.
 pub struct ScrubPlan {

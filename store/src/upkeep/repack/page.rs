@@ -79,9 +79,11 @@ impl BodyBuffer {
     fn fill<'a>(
         &mut self,
         db: &Db,
-        rows: impl Iterator<Item = (Slot, &'a SlotRow)>,
+        rows: impl Iterator<Item = (Slot, &'a SlotRow)> + Clone,
     ) -> Result<Vec<Whole<'_>>> {
         self.bytes.clear();
+        self.bytes
+            .reserve_exact(rows.clone().map(|(_, row)| MAX_CHUNK_BYTES.min(row.body_bytes as usize)).sum());
         let mut bodies = BodyReader::new(db);
         let mut placed = Vec::<(SlotRow, Range<usize>)>::new();
         for (slot, row) in rows {
