@@ -54,19 +54,33 @@ host_seconds() {
     git ls-remote "$HOST_URL/app.git" >/dev/null && awk 'END { print $NF }' host.log
 }
 
+# start_mirror IDLE
+start_mirror() {
+    start_engine edge "${ENGINES[0]}" "repack.idle = '$1'
+buckets.code = { origin = 'git+http://$HOST', origin_user = 'edge', origin_secret = '$HOST_SECRET' }"
+    git ls-remote "$QUERN_SERVER/git/code/app.git" >/dev/null
+}
+
+# cost_of_clones LABEL URL COMMAND: the command prints the server's CPU time.
+cost_of_clones() {
+    local kind before
+    for kind in --depth=1 --no-tags; do
+        before=$("$3") && clone_fifty "$kind" "$2/app.git"
+        awk "BEGIN { printf \"50 clones with $kind from $1: %.2f CPU-s\n\", $("$3") - $before }"
+    done
+}
+
+# A mirror gets its bitmap once the node has been idle. A restart empties its pack cache.
 clones() {
     mkdir host && cp -r "$repository" host/app.git && git -C host/app.git repack -adqb
     start_git_host ''
-    start_engine edge "${ENGINES[0]}" "repack.idle = 'off'
-buckets.code = { origin = 'git+http://$HOST', origin_user = 'edge', origin_secret = '$HOST_SECRET' }"
-    git ls-remote "$QUERN_SERVER/git/code/app.git" >/dev/null
-    local kind before
-    for kind in --depth=1 --no-tags; do
-        before=$(host_seconds) && clone_fifty "$kind" "$HOST_URL/app.git"
-        awk "BEGIN { printf \"50 clones with $kind: git http-backend %.2f CPU-s, \", $(host_seconds) - $before }"
-        before=$(daemon_seconds) && clone_fifty "$kind" "$QUERN_SERVER/git/code/app.git"
-        awk "BEGIN { printf \"quern %.2f CPU-s\n\", $(daemon_seconds) - $before }"
-    done
+    cost_of_clones 'git http-backend' "$HOST_URL" host_seconds
+    start_mirror off
+    cost_of_clones 'a new mirror' "$QUERN_SERVER/git/code" daemon_seconds
+    stop_newest && start_mirror 1s
+    until (($(metric 'quern_git_runs_total{work="repack"') > 0)); do sleep 0.2; done
+    stop_newest && start_mirror off
+    cost_of_clones 'a repacked mirror' "$QUERN_SERVER/git/code" daemon_seconds
 }
 
 for part; do
