@@ -7,8 +7,8 @@ use crate::{
     types::{error::Result, id::Kind},
 };
 
-/// A rule's name, and what is wrong.
-type Broken = (&'static str, &'static str);
+/// An error has a rule's name, and what is wrong.
+type Verdict = std::result::Result<(), (&'static str, &'static str)>;
 
 pub fn check(judge: &Judge) -> Result<()> {
     let (objects, trees) = (judge.objects, Trees::new(judge));
@@ -16,15 +16,15 @@ pub fn check(judge: &Judge) -> Result<()> {
         Vec::from_iter(objects.order.iter().copied().filter(|&index| is_wanted(objects[index].kind)))
     };
     objects.resolve(&those(|kind| kind != Kind::Blob), |Visit { index, content, base }| {
-        let broken = match objects[index].kind {
-            Kind::Tree => {
-                trees.check(index, content, base);
-                Ok(())
-            }
-            Kind::Commit => check_commit(judge, index, content),
-            _ => check_tag(judge, index, content),
+        // Any rule may be excused, so none that is broken hides the next.
+        let report = |checked: Verdict| {
+            checked.unwrap_or_else(|(rule, cause)| judge.report(index, rule, cause));
         };
-        broken.unwrap_or_else(|(rule, cause)| judge.report(index, rule, cause));
+        match objects[index].kind {
+            Kind::Tree => trees.check(index, content, base),
+            Kind::Commit => check_commit(judge, index, content, report),
+            _ => check_tag(judge, index, content, report),
+        }
         Ok(())
     })?;
     // A tree is checked only where it differs from its base, so one that inherits a fault has yet to be named.
@@ -37,7 +37,7 @@ pub fn check(judge: &Judge) -> Result<()> {
     trees.check_special_files()
 }
 
-fn check_headers(bytes: &[u8]) -> std::result::Result<(), Broken> {
+fn check_headers(bytes: &[u8]) -> Verdict {
     let end = memchr::memmem::find(bytes, b"\n\n");
     if memchr::memchr(0, &bytes[..end.unwrap_or(bytes.len())]).is_some() {
         return Err(("nulInHeader", "a header has a zero byte"));
@@ -49,40 +49,41 @@ fn check_headers(bytes: &[u8]) -> std::result::Result<(), Broken> {
     }
 }
 
-fn check_commit(judge: &Judge, index: u32, bytes: &[u8]) -> std::result::Result<(), Broken> {
+fn check_commit(judge: &Judge, index: u32, bytes: &[u8], report: impl Fn(Verdict)) {
     let Some(Commit { tree, parents, mut rest }) = Commit::parse(judge.objects.hash, bytes) else {
-        judge.refuse(index, "it does not begin with a tree and its parents");
-        return Ok(());
+        return judge.refuse(index, "it does not begin with a tree and its parents");
     };
     judge.link(index, tree, Kind::Tree);
     for parent in parents.into_iter().filter(|_| !judge.repository.shallow.contains(&judge.objects[index].id))
     {
         judge.link(index, parent, Kind::Commit);
     }
-    check_headers(bytes)?;
-    check_person(field(&mut rest, "author ").ok_or(("missingAuthor", "it has no author"))?)?;
-    if rest.starts_with(b"author ") {
-        return Err(("multipleAuthors", "it has several authors"));
+    report(check_headers(bytes));
+    report(field(&mut rest, "author ").map_or(Err(("missingAuthor", "it has no author")), check_person));
+    while let Some(author) = field(&mut rest, "author ") {
+        report(check_person(author));
+        report(Err(("multipleAuthors", "it has several authors")));
     }
-    check_person(field(&mut rest, "committer ").ok_or(("missingCommitter", "it has no committer"))?)?;
-    memchr::memchr(0, rest).map_or(Ok(()), |_| Err(("nulInCommit", "its message has a zero byte")))
+    report(
+        field(&mut rest, "committer ").map_or(Err(("missingCommitter", "it has no committer")), check_person),
+    );
+    report(memchr::memchr(0, rest).map_or(Ok(()), |_| Err(("nulInCommit", "its message has a zero byte"))));
 }
 
-fn check_tag(judge: &Judge, index: u32, bytes: &[u8]) -> std::result::Result<(), Broken> {
+fn check_tag(judge: &Judge, index: u32, bytes: &[u8], report: impl Fn(Verdict)) {
     let Some(Tag { object, kind, name, mut rest }) = Tag::parse(judge.objects.hash, bytes) else {
-        judge.refuse(index, "it does not begin with an object, its type and a name");
-        return Ok(());
+        return judge.refuse(index, "it does not begin with an object, its type and a name");
     };
     judge.link(index, object, kind);
-    check_headers(bytes)?;
+    report(check_headers(bytes));
     if !is_ref_name(name) {
-        judge.report(index, "badTagName", "its name is not one that a ref can have");
+        report(Err(("badTagName", "its name is not one that a ref can have")));
     }
-    check_person(field(&mut rest, "tagger ").ok_or(("missingTaggerEntry", "it has no tagger"))?)
+    report(field(&mut rest, "tagger ").map_or(Err(("missingTaggerEntry", "it has no tagger")), check_person));
 }
 
 /// `NAME <ADDRESS> SECONDS +HHMM`
-fn check_person(line: &[u8]) -> std::result::Result<(), Broken> {
+fn check_person(line: &[u8]) -> Verdict {
     let at_bracket = |text: &'_ [u8]| memchr::memchr2(b'<', b'>', text).unwrap_or(text.len());
     let (name, rest) = line.split_at(at_bracket(line));
     let address = match (name, rest) {

@@ -2,14 +2,15 @@
 
 use std::{
     collections::HashSet,
+    fs,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use crate::{
     objects::Objects,
-    repository::{Repository, lines, read_if_present},
+    repository::{Repository, lines},
     types::{
-        error::Result,
+        error::{Error, Result},
         finding::{Findings, Severity},
         id::{Id, Kind},
     },
@@ -44,9 +45,11 @@ pub struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(repository: &'a Repository, objects: &'a Objects, findings: &'a Findings) -> Result<Self> {
+        let top = repository.folder.parent().filter(|_| repository.folder.ends_with(".git"));
         let list =
-            repository.setting("fsck", "skipList").map(|path| read_if_present(path.as_ref())).transpose()?;
-        let list = list.flatten().unwrap_or_default();
+            repository.setting("fsck", "skipList").map(|path| top.unwrap_or(&repository.folder).join(path));
+        let list =
+            list.map(|path| fs::read(&path).map_err(Error::at(&path))).transpose()?.unwrap_or_default();
         let skipped = lines(&list)
             .filter_map(|line| Id::from_hex(objects.hash, line.get(..2 * objects.hash.bytes())?))
             .collect();

@@ -3,7 +3,10 @@
 
 mod commits;
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use rayon::prelude::*;
 
@@ -15,7 +18,7 @@ use crate::{
     objects::{Cache, NONE, Objects},
     repository::{Repository, Root},
     types::{
-        error::Result,
+        error::{Error, Result},
         finding::Findings,
         id::{Id, Kind},
     },
@@ -23,6 +26,8 @@ use crate::{
 
 /// Neighbours in history share most trees, so each thread takes runs of commits.
 const RUNS_PER_THREAD: usize = 4;
+/// A merge or a move brings an object again. Beyond so many times, that counts against the memory for objects.
+const TIMES_BROUGHT: usize = 16;
 
 #[derive(Clone, Copy, Default)]
 pub struct Path {
@@ -98,6 +103,9 @@ impl History {
             .filter(|&it| it != NONE)
             .collect();
         let run = commits.len().div_ceil(RUNS_PER_THREAD * rayon::current_num_threads()).max(1);
+        let most_brought =
+            TIMES_BROUGHT * objects.entries.len() + crew.memory_bytes as usize / 4 / size_of::<Brought>();
+        let all_brought = AtomicUsize::new(0);
         let bring_run = |run: &[Node]| {
             let mut walker = Walker { links, cache: Cache::new(objects, cache_bytes), seen: HashSet::new() };
             let bring = |commit: &Node| {
@@ -105,9 +113,13 @@ impl History {
                     (Vec::new(), commit.parents.iter().map(|&parent| commits[parent as usize].tree));
                 crew.go_on()?;
                 walker.seen = HashSet::new();
-                walker
-                    .bring(commit.tree, earlier.filter(|&tree| tree != NONE).collect(), &mut brought)
-                    .map(|()| brought)
+                walker.bring(commit.tree, earlier.filter(|&tree| tree != NONE).collect(), &mut brought)?;
+                if all_brought.fetch_add(brought.capacity(), Relaxed) > most_brought {
+                    return Err(Error::Refused(
+                        "its commits move so many files that it needs more memory".into(),
+                    ));
+                }
+                Ok(brought)
             };
             run.iter().map(bring).collect::<Result<Vec<_>>>()
         };

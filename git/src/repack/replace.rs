@@ -2,8 +2,8 @@
 //! longer once that has gone, so a kill at any point leaves every object readable.
 
 use std::{
-    fs::{self, File},
-    os::unix::fs::PermissionsExt,
+    fs::{self, File, Metadata},
+    os::unix::fs::{MetadataExt, PermissionsExt, lchown},
     path::{Path, PathBuf},
 };
 
@@ -33,6 +33,14 @@ fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(Error::at(path))
 }
 
+/// Whoever may use `model` may use the file, whatever the umask and whoever runs this.
+fn give_access(path: &Path, model: &Metadata, bits: u32) -> Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(model.mode() & bits)).map_err(Error::at(path))?;
+    // Only root may give a file away.
+    _ = lchown(path, Some(model.uid()), Some(model.gid())).or_else(|_| lchown(path, None, Some(model.gid())));
+    Ok(())
+}
+
 pub struct NewFiles(PathBuf);
 
 impl NewFiles {
@@ -56,11 +64,11 @@ impl NewFiles {
         let (folder, name) = (repository.pack_folder(), format!("pack-{checksum}.pack"));
         let pack = folder.join(&name);
         fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
-        // Whoever may read the folder may read the pack, whatever the umask.
-        let mode = fs::metadata(&folder).map_err(Error::at(&folder))?.permissions().mode() & 0o444;
-        for ending in ENDINGS.into_iter().filter(|ending| self.path(ending).exists()) {
+        let model = fs::metadata(&folder).map_err(Error::at(&folder))?;
+        // Any other that is missing is an error: `git prune` removes our folder, and takes no lock.
+        for ending in ENDINGS.into_iter().filter(|&ending| ending != "bitmap" || self.path(ending).exists()) {
             let new = self.path(ending);
-            fs::set_permissions(&new, fs::Permissions::from_mode(mode)).map_err(Error::at(&new))?;
+            give_access(&new, &model, 0o444)?;
             sync(&new)?;
             if ending == "idx" {
                 sync(&folder)?;
@@ -91,9 +99,8 @@ impl NewFiles {
             String::from_iter(repository.files()?.packs.iter().map(|pack| format!("P {}\n", name_of(pack))));
         self.write("list", (lines + "\n").as_bytes())?;
         let new = self.path("list");
-        fs::set_permissions(&new, old.permissions())
-            .and_then(|()| fs::rename(&new, &list))
-            .map_err(Error::at(&list))
+        give_access(&new, &old, 0o666)?;
+        fs::rename(&new, &list).map_err(Error::at(&list))
     }
 }
 

@@ -1,13 +1,17 @@
 //! What keeps objects alive: refs, their logs, and each work tree's `HEAD` and index.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, iter::successors, path::Path};
 
 use walkdir::WalkDir;
 
 use super::{Repository, lines, name_of, paths_in, read_if_present};
 use crate::{
     format::{commit::is_ref_name, staging},
-    types::{error::Result, finding::Findings, id::Id},
+    types::{
+        error::Result,
+        finding::{Findings, Severity},
+        id::Id,
+    },
 };
 
 pub struct Root {
@@ -15,6 +19,25 @@ pub struct Root {
     pub id: Id,
     /// Not a log or an index.
     pub is_ref: bool,
+}
+
+/// Git follows so many symbolic refs in a row.
+const MAX_REF_DEPTH: usize = 5;
+
+/// A `HEAD` names a branch, which need not be there yet. Any other leads to a ref that is.
+fn check_symbolic_refs(refs: &BTreeMap<String, Vec<u8>>, findings: &Findings) {
+    let target_of = |name: &&str| str::from_utf8(refs.get(*name)?.strip_prefix(b"ref:")?.trim_ascii()).ok();
+    for name in refs.keys() {
+        let Some(last) = successors(target_of(&name.as_str()), target_of).take(MAX_REF_DEPTH).last() else {
+            continue;
+        };
+        let is_head = !name.starts_with("refs/") && name.ends_with("HEAD");
+        if is_head && !last.starts_with("refs/heads/") {
+            findings.add(Severity::Error, name, format!("it points to {last}, which is no branch"));
+        } else if target_of(&last).is_some() || !(is_head || refs.contains_key(last)) {
+            findings.add(Severity::Error, name, format!("it points to {last}, which has no id"));
+        }
+    }
 }
 
 impl Repository {
@@ -54,6 +77,7 @@ impl Repository {
                 None => findings.damage("packed-refs", "it has a line that is not a ref"),
             }
         }
+        check_symbolic_refs(&refs, findings);
         for (name, bytes) in refs.into_iter().filter(|(_, bytes)| !bytes.starts_with(b"ref:")) {
             let id =
                 bytes.split(u8::is_ascii_whitespace).next().and_then(|text| Id::from_hex(self.hash, text));

@@ -1,5 +1,6 @@
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
@@ -168,4 +169,41 @@ fn what_is_pushed_at_any_step_of_a_repack_stays() {
     };
     repack(sample.path(), false, &Crew::new(None, MEMORY_BYTES, &push)).unwrap();
     assert!(sample.git_accepts() && pushes.into_inner() > 7);
+}
+
+#[test]
+fn a_prune_at_any_step_of_a_repack_loses_nothing() {
+    let sample = Sample::of("sha1", 15, 3);
+    for step in 0.. {
+        let (copy, taken) = (sample.copy(), AtomicUsize::new(0));
+        let prune = || taken.fetch_add(1, Relaxed) != step || copy.git("prune").is_empty();
+        let outcome = repack(copy.path(), false, &Crew::new(None, MEMORY_BYTES, &prune));
+        assert_eq!(copy.objects(), sample.objects(), "step {step}: {outcome:?}");
+        if taken.into_inner() <= step {
+            return assert!(outcome.is_ok());
+        }
+    }
+}
+
+#[test]
+fn the_new_pack_belongs_to_the_owner_of_the_old() {
+    let sample = Sample::of("sha1", 16, 3);
+    if std::os::unix::fs::chown(sample.path().join("objects/pack"), Some(4242), Some(4243)).is_err() {
+        return eprintln!("SKIPPED: only root can give a folder away");
+    }
+    sample.repack().unwrap();
+    let pack = fs::metadata(&sample.pack_files("pack")[0]).unwrap();
+    assert_eq!((pack.uid(), pack.gid()), (4242, 4243));
+}
+
+#[test]
+fn a_history_whose_walk_outgrows_the_memory_is_refused() {
+    let sample = Sample::empty("sha1");
+    let commit = "commit refs/heads/main\ncommitter Tests <tests@example.invalid> 1 +0000\ndata 0\n";
+    let files = String::from_iter((0..300).map(|file| format!("M 644 inline 0/{file}\ndata 3\n{file:03}\n")));
+    let moves = String::from_iter((0..300).map(|folder| format!("{commit}R {folder} {}\n", folder + 1)));
+    sample.feed("fast-import --quiet", format!("{commit}{files}{moves}").as_bytes());
+    let error = repack(sample.path(), false, &Crew::new(None, 1 << 20, &|| true)).unwrap_err();
+    assert!(error.to_string().contains("more memory"), "{error}");
+    sample.repack_with(false, &cores());
 }

@@ -106,3 +106,35 @@ fn the_card_notices_a_wrong_id_that_every_checksum_covers() {
     assert_eq!(fsck(sample.path(), &crew).unwrap().findings, sample.fsck().findings);
     assert!(crew.take_effort().gpu_bytes > 0 && sample.repack().is_err());
 }
+
+#[test]
+fn symbolic_refs_get_gits_verdict() {
+    let sample = Sample::of("sha1", 5, 3);
+    for (name, target, cause) in [
+        ("refs/remotes/origin/HEAD", "refs/heads/main", ""),
+        ("refs/remotes/origin/HEAD", "refs/remotes/origin/gone", "has no id"),
+        ("refs/heads/loop", "refs/heads/loop", "has no id"),
+        ("HEAD", "refs/heads/unborn", ""),
+        ("HEAD", "refs/tags/some", "no branch"),
+    ] {
+        let copy = sample.copy();
+        copy.write(name, format!("ref: {target}\n"));
+        assert_same_verdict(&copy, name, cause);
+        copy.repack().unwrap();
+    }
+}
+
+#[test]
+fn an_excuse_covers_only_its_rule_or_its_objects() {
+    let sample = Sample::of("sha1", 6, 3);
+    let id = sample.add(
+        "commit",
+        format!("tree {}\nauthor Tests 1 +0000\n\n", sample.git("rev-parse main^{tree}")).as_bytes(),
+    );
+    sample.git("config fsck.missingEmail ignore");
+    assert_same_verdict(&sample, &id, "missingCommitter");
+    sample.git("config fsck.skipList excused");
+    assert!(fsck(sample.path(), &super::cores()).unwrap_err().to_string().contains("excused"));
+    sample.write("excused", id + "\n");
+    assert_same_verdict(&sample, "", "");
+}

@@ -33,7 +33,7 @@ pub(crate) fn compare_blocks(chunks: &[&[u8]], blocks: &[Block], plot: &[u8]) ->
     if chunks.iter().zip(blocks).all(is_right) { Ok(()) } else { Err(Error::Disagreement("an LZ4 block")) }
 }
 
-/// Runs every kernel on noise, zeros, text and odd sizes.
+/// Runs the kernels of an upload, and the LZ4 decoder, on noise, zeros, text and odd sizes.
 pub(crate) fn self_test(card: &Card) -> Result<(), Error> {
     let (mut lane, mut plot) =
         card.borrow_lane().zip(card.arena.take(0, card.layout.batch_bytes)).expect("a new card is idle");

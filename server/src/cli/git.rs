@@ -12,7 +12,7 @@ use quern_gpu::{Mode, git::OwnDesks};
 use serde::Serialize;
 
 use super::terminal::{self, counted};
-use crate::config;
+use crate::{config, daemon};
 
 /// The cores are done with less before a card has started.
 const WORTH_A_CARD_BYTES: u64 = 8 << 20;
@@ -57,6 +57,8 @@ struct Common {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Every pack stays open.
+    daemon::raise_limit();
     match args.command {
         Command::Fsck(common) => {
             let checked = common.work(quern_git::fsck)?;

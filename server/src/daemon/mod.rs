@@ -15,7 +15,7 @@ use quern_store::Store;
 use tokio::{runtime::Runtime, task::spawn_blocking};
 
 use self::prepared::Prepared;
-pub use self::{check::check, signals::Signals};
+pub use self::{check::check, descriptors::raise_limit, signals::Signals};
 use crate::{
     config::{Config, Sources},
     listener::{self, Listeners},
