@@ -5,14 +5,14 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use walkdir::WalkDir;
 
 /// Has the repository's path. Its time is when the mirror was last used.
 const LABEL: &str = "quern-repository";
-/// Its time is when the mirror was last checked.
+/// Its time is when the mirror was last checked, and it says how many packs that left.
 const CHECKED: &str = "quern-checked";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,7 +24,8 @@ pub struct Survey {
     pub packs: usize,
     pub last_used: SystemTime,
     /// `None` if it never was.
-    pub since_check: Option<Duration>,
+    pub last_checked: Option<SystemTime>,
+    pub packs_when_checked: usize,
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -96,7 +97,7 @@ impl Folder {
     }
 
     pub fn note_check(&self) -> io::Result<()> {
-        File::create(self.0.join(CHECKED))?.set_modified(SystemTime::now())
+        fs::write(self.0.join(CHECKED), self.survey().map_or(0, |survey| survey.packs).to_string())
     }
 
     pub fn label(&self) -> String {
@@ -106,8 +107,15 @@ impl Folder {
     /// `None` if it is not there.
     pub fn survey(&self) -> Option<Survey> {
         let time_of = |name| fs::metadata(self.0.join(name)).and_then(|file| file.modified()).ok();
-        let since_check = time_of(CHECKED).map(|time| time.elapsed().unwrap_or(Duration::MAX));
-        let mut survey = Survey { bytes: 0, packs: 0, last_used: time_of(LABEL)?, since_check };
+        let packs_when_checked =
+            fs::read_to_string(self.0.join(CHECKED)).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+        let mut survey = Survey {
+            bytes: 0,
+            packs: 0,
+            last_used: time_of(LABEL)?,
+            last_checked: time_of(CHECKED),
+            packs_when_checked,
+        };
         for entry in WalkDir::new(&self.0).into_iter().flatten() {
             survey.bytes += entry.metadata().map_or(0, |file| file.blocks() * 512);
             survey.packs += usize::from(entry.path().extension().is_some_and(|ending| ending == "pack"));

@@ -24,17 +24,18 @@ const TICK: Duration = Duration::from_millis(500);
 /// The store evicts to keep twice this free, so mirrors go only once that is not enough.
 const LOW_WATER_PARTS: u64 = 32;
 const MEMORY_BYTES: u64 = 512 << 20;
-/// Each fetch adds a pack.
+/// Each fetch adds a pack. Only new ones count, or a mirror that cannot be repacked would be due for ever.
 const PACKS_WORTH_A_REPACK: usize = 8;
 /// With so many, it does not wait for the node to be idle.
 const TOO_MANY_PACKS: usize = 50;
 const REPACK_CHANGES_AFTER: Duration = Duration::from_hours(24);
 const CHECK_AFTER: Duration = Duration::from_hours(7 * 24);
 
-fn is_due(Survey { packs, since_check, .. }: Survey, is_idle: bool) -> bool {
+fn is_due(Survey { packs, last_checked, packs_when_checked, .. }: Survey, is_idle: bool) -> bool {
     let patience = if packs > 1 { REPACK_CHANGES_AFTER } else { CHECK_AFTER };
-    packs >= TOO_MANY_PACKS
-        || (is_idle && (packs >= PACKS_WORTH_A_REPACK || since_check.is_none_or(|age| age > patience)))
+    let is_recent = last_checked.is_some_and(|time| time.elapsed().is_ok_and(|age| age <= patience));
+    let new_packs = packs.saturating_sub(packs_when_checked);
+    new_packs >= TOO_MANY_PACKS || (is_idle && (new_packs >= PACKS_WORTH_A_REPACK || !is_recent))
 }
 
 /// Never ends.
@@ -153,10 +154,36 @@ fn check_and_repack(
         return Err(quern_git::Error::Damaged(damage.to_string()));
     }
     let has_room = |bytes| bytes < mirrors.pipeline.store.available_bytes() / 2;
-    if mirror.survey().is_some_and(|it| (it.packs > 1 || it.since_check.is_none()) && has_room(it.bytes)) {
+    if mirror.survey().is_some_and(|it| (it.packs > 1 || it.last_checked.is_none()) && has_room(it.bytes)) {
         let repacked = quern_git::repack(&mirror.folder.0, false, &crew);
         mirrors.metrics.count("repack", repacked.is_ok(), &crew.take_effort());
         repacked?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_mirror_is_due_by_its_new_packs_and_by_the_time_since_its_check() {
+        // Its packs, those that its check left, the hours since, and whether it is due on an idle and on a busy node.
+        for (packs, packs_when_checked, hours, expected) in [
+            (1, 1, 100, [false, false]),
+            (1, 1, 170, [true, false]),
+            (2, 1, 25, [true, false]),
+            (8, 1, 1, [false, false]),
+            (9, 1, 1, [true, false]),
+            (51, 1, 1, [true, true]),
+            (60, 60, 1, [false, false]),
+        ] {
+            let last_used = SystemTime::now();
+            let last_checked = Some(last_used - Duration::from_hours(hours));
+            let survey = Survey { bytes: 0, packs, last_used, last_checked, packs_when_checked };
+            assert_eq!([true, false].map(|is_idle| is_due(survey, is_idle)), expected, "{packs}, {hours}");
+        }
+    }
 }
