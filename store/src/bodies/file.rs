@@ -35,6 +35,7 @@ pub struct BodyWriter {
     charge: Charge,
     /// No row points into such a file before it is shelved, so it is deleted if it is dropped first.
     is_draft: bool,
+    was_distrusted: bool,
 }
 
 enum Stage {
@@ -58,7 +59,14 @@ impl BodyWriter {
     pub(super) fn draft(usage: &Arc<Usage>, number: FileNumber) -> Result<Self> {
         let path = usage.db.folder.staging().join(format!("{}.sst", number.0));
         let stage = Stage::Open(SstWriter::create(&path, number)?);
-        Ok(Self { number, path, stage, charge: Charge::new(usage.clone()), is_draft: true })
+        Ok(Self {
+            number,
+            path,
+            stage,
+            charge: Charge::new(usage.clone()),
+            is_draft: true,
+            was_distrusted: false,
+        })
     }
 
     /// Returns it with the way to sync it.
@@ -75,7 +83,7 @@ impl BodyWriter {
     pub(super) fn left_tray(usage: &Arc<Usage>, number: FileNumber) -> Self {
         let (path, mut charge) = (usage.db.folder.tray(number), Charge::new(usage.clone()));
         charge.grow(fs::metadata(&path).map_or(0, |file| file.len()));
-        Self { number, path, stage: Stage::Unknown, charge, is_draft: false }
+        Self { number, path, stage: Stage::Unknown, charge, is_draft: false, was_distrusted: false }
     }
 
     pub fn bodies(&self) -> u64 {
@@ -124,8 +132,11 @@ impl BodyWriter {
         Ok(size)
     }
 
-    /// RocksDB could not read it, so its index must be made anew from what is on the disk.
+    /// RocksDB could not read it, so its index must be made anew from what is on the disk. If that does not help,
+    /// the damage is in a neighbour.
     pub(super) fn distrust(&mut self) {
-        self.stage = Stage::Unknown;
+        if !std::mem::replace(&mut self.was_distrusted, true) {
+            self.stage = Stage::Unknown;
+        }
     }
 }

@@ -6,7 +6,7 @@ use quern_proto::{ChunkId, cut::MAX_CHUNK_BYTES, lens::MAX_BASES};
 
 use crate::{
     db::{
-        Db, Family, read_body,
+        Db, Family, read_body, read_unchecked,
         rows::{FileNumber, Slot, SlotRow},
     },
     types::{Error, Result},
@@ -54,6 +54,14 @@ impl<'a> BodyReader<'a> {
             None => self.look_up(row, body),
         };
         read.map_err(Error::or_damage)
+    }
+
+    /// As [`Self::read_into`], but the caller must check what it decodes to.
+    pub fn read_unchecked(&mut self, row: &SlotRow, body: &mut [u8]) -> Result<()> {
+        match row.offset {
+            Some(offset) => read_unchecked(self.open(row.position.file())?, row.position, offset, body),
+            None => self.look_up(row, body),
+        }
     }
 
     fn open(&mut self, number: FileNumber) -> Result<&File> {

@@ -106,7 +106,8 @@ impl Trays {
 
     /// Does not block.
     pub fn give_back(&self, tray: Tray) {
-        if self.is_full(&tray) {
+        // A writer that waits for a permit does not look at the idle ones again.
+        if self.is_full(&tray) || self.permits.used() == MAX_TRAYS {
             return self.close(tray);
         }
         let mut idle = self.idle.lock();

@@ -19,7 +19,7 @@ use super::{
     batch::Batch,
     body_file::Handles,
     column::{Column, Family, Table},
-    folder::Folder,
+    folder::{Folder, trays_in},
     instance::{Door, Entered, Instance},
     keys,
     rows::{self, FileNumber, Position, Slot, SlotRow},
@@ -266,6 +266,11 @@ impl Db {
         })?;
         self.body_files.forget(range);
         Ok(())
+    }
+
+    /// Those beside its own files, which during a salvage are not yet the store's.
+    pub fn trays(&self) -> Result<Vec<FileNumber>> {
+        trays_in(&self.path)
     }
 
     pub fn open_body_file(&self, number: FileNumber) -> Result<Arc<File>> {

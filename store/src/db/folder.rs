@@ -118,9 +118,7 @@ impl Folder {
     }
 
     pub fn trays(&self) -> Result<Vec<FileNumber>> {
-        let parse = |name: &String| name.strip_suffix(TRAY_ENDING)?.parse().ok().map(FileNumber);
-        let is_tray = |name: &String| parse(name).filter(|&it| it.is_possible() && tray_name(it) == *name);
-        Ok(file_names(&self.db())?.iter().filter_map(is_tray).collect())
+        trays_in(&self.db())
     }
 
     /// Where files are written before they are ingested. Nothing in it outlives the process.
@@ -160,6 +158,15 @@ impl Folder {
     pub fn last_free_bytes(&self) -> u64 {
         self.last_free_bytes.load(Relaxed)
     }
+}
+
+/// In order, so that no ingest of one has to read a later one.
+pub(super) fn trays_in(folder: &Path) -> Result<Vec<FileNumber>> {
+    let parse = |name: &String| name.strip_suffix(TRAY_ENDING)?.parse().ok().map(FileNumber);
+    let is_tray = |name: &String| parse(name).filter(|&it| it.is_possible() && tray_name(it) == *name);
+    let mut trays = Vec::from_iter(file_names(folder)?.iter().filter_map(is_tray));
+    trays.sort_unstable();
+    Ok(trays)
 }
 
 pub fn tray_name(number: FileNumber) -> String {

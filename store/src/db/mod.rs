@@ -22,7 +22,7 @@ pub mod verify;
 
 pub use self::{
     batch::Batch,
-    body_file::{SstWriter, SyncedFile, read_body},
+    body_file::{SstWriter, SyncedFile, read_body, read_unchecked},
     column::{Column, Family, Table},
     database::{Db, LiveFile},
     lease::Lease,

@@ -4,13 +4,14 @@
 use std::{
     fs::{self, File},
     io,
+    path::Path,
     time::SystemTime,
 };
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{
-    column::{Column, Family, Table},
+    column::{Family, Table},
     database::Db,
     folder::{DB_FOLDER, create_private, tray_name},
     rescue::rescue,
@@ -36,7 +37,7 @@ pub fn transplant(old: Db, rebuild: impl FnOnce(&Db) -> Result<()>) -> Result<()
             rescue(&old, &new, family.into())?;
         }
     }
-    let mut moved = link_body_files(&old, &new)?;
+    let mut moved = link_body_files(&old, &new, &draft)?;
     for name in folder.trays()?.into_iter().map(tray_name) {
         fs::hard_link(folder.db().join(&name), draft.join(&name))?;
         moved.push(name);
@@ -58,21 +59,26 @@ pub fn transplant(old: Db, rebuild: impl FnOnce(&Db) -> Result<()>) -> Result<()
 }
 
 /// Returns the names of those that the new database has taken.
-fn link_body_files(old: &Db, new: &Db) -> Result<Vec<String>> {
-    let (mut files, mut moved) = (old.live_files()?, Vec::new());
+fn link_body_files(old: &Db, new: &Db, draft: &Path) -> Result<Vec<String>> {
+    let (mut files, mut moved) = (old.shelved_files()?, Vec::new());
     // In order, so that no ingest has to read a later file, which may be damaged.
-    files.sort_by(|a, b| a.keys.start().cmp(b.keys.start()));
-    for file in files {
-        let Column::Bodies(shelf @ Family::Shelf(_)) = file.column else { continue };
-        let link = old.folder.staging().join(&file.name);
-        let ingested = match fs::hard_link(old.folder.db().join(&file.name), &link) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Error::Damaged(cause.to_string())),
-            Err(cause) => Err(cause.into()),
-            Ok(()) => new.ingest(shelf, &link),
-        };
-        match ingested {
+    files.sort_by_key(|(number, ..)| *number);
+    for (number, _, file) in files {
+        let (source, link) = (old.folder.db().join(&file.name), old.folder.staging().join(&file.name));
+        match fs::hard_link(&source, &link) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                tracing::warn!("the body file {} is lost", file.name);
+                continue;
+            }
+            linked => linked?,
+        }
+        match new.ingest(Family::Shelf(number.shelf()), &link) {
+            // Bodies are read by their offsets, so they may all be sound. As a tray, it gets a new index.
             Err(Error::Damaged(cause)) => {
-                tracing::warn!(%cause, "salvage leaves the body file {} behind", file.name)
+                tracing::warn!(%cause, "salvage keeps what it can of the body file {}", file.name);
+                old.folder.upgrade()?;
+                fs::copy(&source, draft.join(tray_name(number)))?;
+                File::open(draft.join(tray_name(number)))?.sync_all()?;
             }
             other => other.map(|()| moved.push(file.name))?,
         }

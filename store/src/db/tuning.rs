@@ -130,7 +130,7 @@ pub fn family(family: Family, sizes: &Sizes) -> Options {
 pub fn ingest() -> IngestExternalFileOptions {
     let mut options = IngestExternalFileOptions::default();
     options.set_move_files(true);
-    // Otherwise a file ingested under the collector's snapshot would be due for a rewrite.
+    // A body's key is never used again, so no file needs a sequence number.
     options.set_snapshot_consistency(false);
     options.set_allow_global_seqno(false);
     options

@@ -1,6 +1,6 @@
 //! Checks a copy of the database: that it opens, and that every block of chosen files has its checksum.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use rocksdb::Options;
 
@@ -9,8 +9,13 @@ use crate::types::{Error, Result};
 
 const READ_AHEAD_BYTES: usize = 2 << 20;
 
-/// Fails with [`Error::Damaged`] at the first fault, and with whatever `go_on` gives.
-pub fn verify(path: &Path, is_chosen: impl Fn(&str) -> bool, go_on: impl Fn() -> Result<()>) -> Result<()> {
+/// Fails with [`Error::Damaged`] at the first fault, and with whatever `go_on` gives. Returns the names of
+/// the SST files that the copy uses.
+pub fn verify(
+    path: &Path,
+    is_chosen: impl Fn(&str) -> bool,
+    go_on: impl Fn() -> Result<()>,
+) -> Result<HashSet<String>> {
     logs::check(path, false)?;
     let (mut options, family_options) = (tuning::scratch(), Options::default());
     // The descriptors are the running store's.
@@ -18,8 +23,10 @@ pub fn verify(path: &Path, is_chosen: impl Fn(&str) -> bool, go_on: impl Fn() ->
     let names = Rocks::list_cf(&options, path)?;
     let families = names.iter().map(|name| (name, family_options.clone()));
     let copy = Rocks::open_cf_with_opts_for_read_only(&options, path, families, false)?;
+    let mut used = HashSet::new();
     for file in copy.live_files()? {
         let name = file.name.trim_start_matches('/');
+        used.insert(name.to_owned());
         let checked = match Column::parse(&file.column_family_name).filter(|_| is_chosen(name)) {
             Some(Column::Table(_)) => blocks::check_file(&path.join(name), file.size as u64, &go_on),
             Some(Column::Bodies(_)) => {
@@ -33,7 +40,7 @@ pub fn verify(path: &Path, is_chosen: impl Fn(&str) -> bool, go_on: impl Fn() ->
             other => other,
         })?;
     }
-    Ok(())
+    Ok(used)
 }
 
 fn read_rows(

@@ -39,7 +39,7 @@ pub fn read(
         let (_, entry) = entries.entry().ok()?.filter(|&(start, _)| start == offset + filled as u64)?;
         let place = buffer.get_mut(filled..filled + entry.size as usize)?;
         let row @ SlotRow { id, size, codec, body_bytes, .. } = row_of(entry)?;
-        bodies.read_into(&row, place.get_mut(..body_bytes as usize)?).ok()?;
+        bodies.read_unchecked(&row, place.get_mut(..body_bytes as usize)?).ok()?;
         let bases = row.bases.iter().map(&mut base).collect::<Option<_>>()?;
         chunks.push(PackedChunk { id, offset: filled as u32, size, codec, body_bytes, bases });
         filled += place.len();

@@ -95,7 +95,7 @@ impl Store {
         figures::figures(&self.parts)
     }
 
-    /// Rises with every change that a client makes, so it stands still on an idle node.
+    /// Rises with every hold that a client sets or releases, so it stands still on an idle node.
     pub fn commits(&self) -> u64 {
         self.parts.ledger.counters.replies.load(Relaxed)
     }

@@ -128,3 +128,60 @@ fn dropping_a_file_again_spares_the_next_one() {
     shelves.drop_files(&[first, last]).unwrap();
     assert_eq!(shelves.numbers_of_files(), [middle].into());
 }
+
+/// One object in a shelved file whose footer is damaged. Returns that file too.
+fn with_a_damaged_footer() -> (TempDir, PathBuf) {
+    let (folder, store) = fresh();
+    put(&store, named("a"), &large(1)).unwrap();
+    drop(store);
+    let (file, _) = find_on_disk(folder.path(), &large(1)[0]);
+    flip(&file, file.metadata().unwrap().len() - 1, 1);
+    (folder, file)
+}
+
+#[test]
+fn salvage_keeps_the_bodies_of_a_file_whose_footer_is_damaged() {
+    let (folder, _) = with_a_damaged_footer();
+    let tables = open(folder.path()).parts.db.live_files().unwrap();
+    let index = tables.iter().find(|file| file.column.name() == "index").unwrap();
+    flip(&folder.path().join("db").join(&index.name), 1, 0xff);
+    let store = Store::open(folder.path(), Options { salvage: true, ..options() }).unwrap();
+    assert_eq!(store.health().damaged_chunks, 0);
+    eventually(|| files(folder.path(), ".tray").is_empty());
+    assert_holds(&store, "a", &large(1));
+}
+
+#[test]
+fn a_collection_rewrites_the_file_that_a_backups_check_has_found_damaged() {
+    let ((folder, file), backup) = (with_a_damaged_footer(), TempDir::new().unwrap());
+    let store = open(folder.path());
+    assert!(store.update_backup(backup.path(), &|_| {}).is_err());
+    collect(&store);
+    assert!(!file.exists());
+    store.update_backup(backup.path(), &|_| {}).unwrap();
+    assert_holds(&open(backup.path()), "a", &large(1));
+}
+
+#[test]
+fn a_tray_beside_a_damaged_file_neither_grows_nor_stops_a_collection() {
+    let (folder, store) = fresh();
+    // The upload keeps its tray, so the next one is shelved first.
+    let held = store.upload().unwrap();
+    send(&held, &large(0)).unwrap();
+    put(&store, named("later"), &large(1)).unwrap();
+    store.parts.trays.empty().unwrap();
+    commit(held, &large(0), named("earlier")).unwrap();
+    store.parts.db.flush().unwrap();
+    let image = crash_image(&store);
+    drop((store, folder));
+    let (file, _) = find_on_disk(image.path(), &large(1)[0]);
+    flip(&file, file.metadata().unwrap().len() - 1, 1);
+
+    let store = open(image.path());
+    let sizes = [0; 4].map(|_| {
+        collect(&store);
+        find_on_disk(image.path(), &large(0)[0]).0.metadata().unwrap().len()
+    });
+    assert_eq!(sizes[2], sizes[3]);
+    assert_holds(&store, "earlier", &large(0));
+}

@@ -49,8 +49,9 @@ pub fn back_up(
     let target = BackupFolder::open(&ledger.db.folder, dir, mode == Mode::Update)?;
     let (source, files, linked) = (ledger.db.folder.db(), BTreeMap::new(), HashSet::new());
     let mut backup = Backup { source, target, closing, progress, files, linked, copied_bytes: 0 };
-    let drafted =
-        backup.copy_all(ledger).and_then(|()| if mode == Mode::Update { backup.check() } else { Ok(()) });
+    let drafted = backup
+        .copy_all(ledger)
+        .and_then(|()| if mode == Mode::Update { backup.check(ledger) } else { Ok(()) });
     // An update that a stop has cut short goes on from its draft.
     if drafted.as_ref().is_err_and(|error| mode == Mode::Fresh || !matches!(error, Error::Closed)) {
         let _first_error_matters = backup.target.discard_draft();
@@ -170,15 +171,29 @@ impl Backup<'_> {
         Ok(copy)
     }
 
-    fn check(&self) -> Result<()> {
-        match verify(&self.target.draft(), |name| !self.linked.contains(name), || self.closing.check_open()) {
-            Err(error) if !matches!(error, Error::Closed) => Err(Error::Io(format!(
-                "the new files fail their check, so the backup in {} is as it was. Scrub the store, and if that \
-                 is sound, test the backup's disk. A plain backup copies even damaged files ({error})",
-                self.target.path().display()
-            ))),
-            checked => checked,
-        }
+    fn check(&mut self, ledger: &Ledger) -> Result<()> {
+        let draft = self.target.draft();
+        let used = match verify(&draft, |name| !self.linked.contains(name), || self.closing.check_open()) {
+            Err(error) if !matches!(error, Error::Closed) => {
+                // A scrub reads only live bodies, and so may never find it.
+                let (cause, files) = (error.to_string(), ledger.db.shelved_files()?);
+                let named = files.into_iter().filter(|(.., file)| cause.contains(&file.name));
+                ledger.books.damage.write().files.extend(named.map(|(number, ..)| number));
+                return Err(Error::Io(format!(
+                    "the new files fail their check, so the backup in {} is as it was. Scrub the store, heal what that \
+                     finds, and run a collection. If the next update fails too, test the backup's disk. A plain \
+                     backup copies even damaged files ({error})",
+                    self.target.path().display()
+                )));
+            }
+            checked => checked?,
+        };
+        // They have not been checked, and the next update would take them for checked.
+        let unused = self.files.extract_if(.., |name, _| name.ends_with(".sst") && !used.contains(name));
+        Vec::from_iter(unused)
+            .into_iter()
+            .try_for_each(|(name, _)| fs::remove_file(draft.join(name)))
+            .map_err(|cause| self.failed(cause))
     }
 
     /// Not [`Error::Full`], which would blame the store's own disk.

@@ -173,7 +173,7 @@ impl Rebuild<'_> {
             Family::Inbox(number) => Some(number),
             Family::Shelf(_) => None,
         }));
-        files.extend(db.folder.trays()?);
+        files.extend(db.trays()?);
         files.sort();
         self.last_file = files.last().map_or(0, |file| file.0);
 

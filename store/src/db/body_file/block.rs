@@ -76,6 +76,12 @@ pub fn read_body(file: &File, position: Position, offset: u64, body: &mut [u8]) 
     Ok(())
 }
 
+/// The same with no check, for a caller that hashes the chunk.
+pub fn read_unchecked(file: &File, position: Position, offset: u64, body: &mut [u8]) -> Result<()> {
+    Ok(file
+        .read_exact_at(body, offset.saturating_add(Head::new(position, body.len() as u32).length as u64))?)
+}
+
 /// The size of the block at `offset`, if it is whole and has the body for `position`.
 pub fn measure(file: &File, position: Position, offset: u64, body: &mut Vec<u8>) -> Result<Option<u64>> {
     let mut start = [0; MAX_HEAD_BYTES];

@@ -7,7 +7,7 @@ mod table;
 mod writer;
 
 pub use self::{
-    block::read_body,
+    block::{read_body, read_unchecked},
     handles::Handles,
     writer::{SstWriter, SyncedFile},
 };

@@ -85,9 +85,19 @@ impl<'a> Collection<'a> {
 
     fn give_back_files(&mut self, inboxes: &Inboxes) -> Result<()> {
         let Collector { room, ledger, .. } = self.collector;
-        tolerate_full(self.collector.trays.empty().and(inboxes.empty()))?;
+        match self.collector.trays.empty().and(inboxes.empty()) {
+            Err(Error::Damaged(cause)) => {
+                tracing::warn!(%cause, "a body file waits, since its neighbour is damaged")
+            }
+            emptied => tolerate_full(emptied)?,
+        }
         // On a disk without a free byte, dropping dead files must still go ahead.
         self.rewrite(|files| files.worst(ALL).collect(), || true)?;
+        // An update of a backup checks dead bodies too.
+        let damaged = ledger.books.damage.read().files.clone();
+        let present =
+            |files: &Files| damaged.into_iter().filter(|&number| files.get(number).is_some()).collect();
+        tolerate_full(self.rewrite(present, || true))?;
         let small_bytes = ledger.db.sizes.file_bytes / 16;
         tolerate_full(self.rewrite(|files| files.untidy(ALL / 8, small_bytes), || true))?;
         tolerate_full(self.rewrite(|files| files.worst(1).collect(), || room.shortfall_bytes() > 0))?;

@@ -1,4 +1,4 @@
-//! Deletes the rows of garbage: slots, pages of manifests, and the sketches that lead to neither's use.
+//! Deletes the rows of garbage: slots, pages of manifests, and sketches that lead to no base.
 
 use quern_proto::Codec;
 use roaring::RoaringTreemap;
