@@ -42,7 +42,6 @@ pub use self::{
         table::Buckets,
         traffic::{Counted, Counts},
     },
-    edge::LOCK_OWNERS,
     error::{Error, Result, origin::Error as OriginError},
     health::{Health, NodeProblem, ProblemKind, Setup},
     jobs::{Job, Jobs, KINDS},

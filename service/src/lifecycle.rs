@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+const TOPIC: &str = "lifecycle";
+
 use crate::{
     buckets::open::{OpenBucket, Writable},
-    edge::LIFECYCLE,
     error::Result,
     local::Local,
 };
@@ -32,7 +33,7 @@ impl Rule {
 
 /// Blocks.
 pub(crate) fn load(local: &Local) -> Result<Vec<Rule>> {
-    let note = local.store().note(&local.name, LIFECYCLE, &[])?;
+    let note = local.store().note(&local.name, TOPIC, &[])?;
     let rules = note.map_or(Ok(Vec::new()), |note| serde_json::from_slice(&note));
     Ok(rules
         .map_err(|cause| quern_store::Error::Damaged(format!("lifecycle rules do not decode ({cause})")))?)
@@ -47,8 +48,8 @@ pub async fn set(bucket: &Writable, rules: &[Rule]) -> Result<()> {
     bucket.describe()?;
     let note = serde_json::to_vec(rules).ok().filter(|_| !rules.is_empty());
     let replace = move |local: &Local| loop {
-        let earlier = local.store().note(&local.name, LIFECYCLE, &[])?;
-        match local.store().swap_note(&local.name, LIFECYCLE, &[], earlier.as_deref(), note.as_deref()) {
+        let earlier = local.store().note(&local.name, TOPIC, &[])?;
+        match local.store().swap_note(&local.name, TOPIC, &[], earlier.as_deref(), note.as_deref()) {
             Err(quern_store::Error::Precondition) => {}
             swapped => return Ok(swapped?),
         }

@@ -36,8 +36,10 @@ async fn what_is_absent_is_created_and_what_is_present_stays_as_it_is() {
         assert_eq!(append(&daemon, &format!("PUT {path}"), "first").await.status(), 201);
         let before = held(&daemon, hold).await;
         assert_eq!(append(&daemon, &format!("PUT {path}"), "first").await.status(), 201);
-        for (method, body) in [("PUT", "other"), ("PUT", "longer"), ("DELETE", "")] {
-            assert_problem(append(&daemon, &format!("{method} {path}"), body).await, 403, "forbidden").await;
+        for (method, body, code) in
+            [("PUT", "other", "append_only"), ("PUT", "longer", "append_only"), ("DELETE", "", "forbidden")]
+        {
+            assert_problem(append(&daemon, &format!("{method} {path}"), body).await, 403, code).await;
         }
         assert_eq!(held(&daemon, hold).await, before);
     }
@@ -127,8 +129,10 @@ async fn the_commands_append_through_an_edge_that_has_no_copy_of_what_its_origin
             succeeds(&mut quern(line));
         }
         for line in ["put file --name kept", "cp new kept", "rm kept", "rm --prefix k", "rm --local --all"] {
-            fails(&mut quern(line), "(403 forbidden)");
+            fails(&mut quern(line), "(403 ");
         }
+        std::fs::write(edge.folder().join("kept"), "mine").unwrap();
+        assert!(fails(&mut quern("put -j1 --names kept file"), "append_only").ends_with("  file\n"));
         assert_eq!(origin.read(&kept).await.unwrap(), b"kept");
         assert_eq!(origin.read(&origin.path_for("newer", b"")).await.unwrap(), b"mine");
     }

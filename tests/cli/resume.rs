@@ -159,6 +159,11 @@ async fn parts_belong_to_their_token_and_join_only_into_the_stated_id() {
     assert_problem(finish("two", 2, b"ab").await, 404, "upload_not_found").await;
     assert_problem(finish("one", 3, b"ab").await, 404, "upload_not_found").await;
     assert_problem(finish("one", 2, b"ba").await, 400, "id_mismatch").await;
+    let taken = daemon.request(Method::PUT, "/v1/buckets/default/names/n").bearer_auth("one").send().await;
+    assert_eq!(taken.unwrap().status(), 201);
+    let path = format!("/v1/buckets/default/uploads/key?name=n&parts=2&id={}", ObjectId::of(b"ab"));
+    let only_new = daemon.request(Method::POST, &path).bearer_auth("one").header("if-none-match", "*");
+    assert_eq!(only_new.send().await.unwrap().status(), 412);
     assert_eq!(finish("one", 2, b"ab").await.status(), 201);
     assert_eq!(succeeds(daemon.command().args(["get", "n", "--token", "two"])), "ab");
     assert_eq!(listed("one").await, []);

@@ -82,3 +82,36 @@ async fn a_new_version_put_through_a_cold_edge_reaches_the_origin_as_a_patch() {
     assert!(origin.relay.take_moved_bytes() < MIB / 2);
     assert!(origin.read(&path).await == Some(new));
 }
+
+#[tokio::test]
+async fn a_copy_out_of_a_cold_edge_fetches_and_a_delete_takes_no_dry_run() {
+    let origin = Origin::start(Kind::Quern).await;
+    let edge = origin.edge("");
+    let path = origin.plant("a", b"bytes").await;
+    assert_eq!(edge.put("/v1/buckets/own/copies/b?from_bucket=files&from_name=a", b"").await.status(), 201);
+    assert_eq!(edge.read("/v1/buckets/own/names/b").await, b"bytes");
+    for route in ["names/a", "holds/name/a", "local/name/a", "local"] {
+        for query in ["dry_run=true", "prefix=z"] {
+            assert_eq!(edge.delete(&format!("/v1/buckets/files/{route}?{query}")).await.status(), 400);
+        }
+    }
+    assert_eq!(origin.read(&path).await.unwrap(), b"bytes");
+}
+
+#[tokio::test]
+async fn rm_local_works_on_a_full_store_and_keeps_the_lifecycle_rules() {
+    let origin = Origin::start(Kind::Quern).await;
+    let config = format!("{}\n{}", crate::s3::client::CONFIG, origin.edge_config(""));
+    let mut edge = super::origin::start_edge(&config);
+    let rule = "<Rule><Status>Enabled</Status><Expiration><Days>2</Days></Expiration></Rule>";
+    edge.s3("PUT /files?lifecycle")
+        .body(format!("<LifecycleConfiguration>{rule}</LifecycleConfiguration>"))
+        .expect(200)
+        .await;
+    edge.s3("PUT /own/large").body(random_bytes(1, 20 * MIB)).expect(200).await;
+    edge.stop();
+    edge.reconfigure(&format!("max_disk = '16MiB'\n{config}"));
+    edge.restart();
+    assert_eq!(edge.native("DELETE /v1/buckets/files/local").send().await.unwrap().status(), 204);
+    edge.s3("GET /files?lifecycle").expect(200).await;
+}

@@ -145,3 +145,12 @@ async fn no_request_leaves_the_prefix_and_no_credential_follows_a_redirect_out_o
     }
     assert_eq!(elsewhere.count(|asked| asked.headers.contains_key("authorization")), 0);
 }
+
+#[tokio::test]
+async fn a_pin_is_spelt_as_its_copy_is() {
+    let (server, edge) = start("web", "");
+    server.set(|_| answer(200, &[TAGGED], "bytes"));
+    let run = |words: &[&str]| crate::cli::succeeds(edge.command().args(words).args(["--bucket", "files"]));
+    run(&["pull", "--pin", "/a b%7e.deb"]);
+    assert!(run(&["ls", "--pins"]).contains("a%20b~.deb") && run(&["ls"]).contains("a%20b~.deb"));
+}

@@ -184,3 +184,21 @@ async fn an_edge_of_a_quern_serves_its_images() {
     assert!(edge.has_blob(APP, b"layer").await);
     assert_eq!(edge.json::<Value>(&format!("{APP}/tags/list")).await["tags"], json!(["v1"]));
 }
+
+#[tokio::test]
+async fn a_list_that_was_redirected_leads_no_credential_to_that_host() {
+    let (origin, front, edge) = start("origin_user = 'edge'\norigin_secret = 'secret'");
+    let other = Front::of(origin.address());
+    let elsewhere = other.address;
+    front.set(move |_| Act::Answer(307, vec![("location", format!("http://{elsewhere}/1"))], String::new()));
+    other.set(move |asked| match asked.line.ends_with("/1") {
+        true => Act::Answer(200, vec![("link", "</2>; rel=\"next\"".into())], r#"{"tags":[]}"#.into()),
+        false => Act::Answer(
+            401,
+            vec![("www-authenticate", format!("Bearer realm=\"http://{elsewhere}/1\""))],
+            String::new(),
+        ),
+    });
+    refused(502, "UNAVAILABLE", edge.ask(format!("GET {MIRRORED}/tags/list"))).await;
+    assert_eq!(other.count(|asked| asked.headers.contains_key("authorization")), 0);
+}

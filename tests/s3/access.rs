@@ -131,3 +131,19 @@ fn the_port_needs_a_token() {
     let log = Daemon::builder().config("s3.listen = '127.0.0.1:0'").try_start().err().unwrap();
     assert!(log.contains("s3.listen needs a token"), "{log}");
 }
+
+#[tokio::test]
+async fn a_version_2_header_is_refused_whatever_the_query_has() {
+    let (daemon, date) = (start(""), "Sun, 09 Sep 2001 01:46:40 GMT");
+    daemon.s3("PUT /files/a").expect(200).await;
+    // The right HMAC-SHA1 of this request.
+    let signature = "AWS admin:+xZoU/rDYSyU0AKsrHGq2XJidi8=";
+    for query in ["", "?X-Amz-Signature=x&X-Amz-SignedHeaders=host&X-Amz-Expires=1"] {
+        let request = daemon.s3(&format!("GET /files/a{query}")).anonymous().unsigned_header("date", date);
+        request
+            .header("x-amz-content-sha256", "UNSIGNED-PAYLOAD")
+            .unsigned_header("authorization", signature)
+            .fails(501, "NotImplemented")
+            .await;
+    }
+}

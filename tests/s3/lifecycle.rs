@@ -76,6 +76,8 @@ async fn a_rule_that_would_not_be_kept_to_is_refused() {
         (format!("{ON}<Expiration><Days>0</Days></Expiration>"), 400),
         (format!("<Status>On</Status>{TWO_DAYS}"), 400),
         (ON.into(), 400),
+        (format!("{ON}<Filter>logs/</Filter>{TWO_DAYS}"), 400),
+        (format!("{ON}<Prefix><![CDATA[logs/]]></Prefix>{TWO_DAYS}"), 400),
     ] {
         daemon.s3("PUT /files?lifecycle").body(rules(&[&rule])).expect(status).await;
     }

@@ -60,7 +60,9 @@ async fn tags_follow_an_object_and_change_nothing_else() {
     );
 
     let many = Vec::from_iter(["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k"].map(|key| (key, "")));
-    for tags in [&[("", "a")][..], &[("a", "1"), ("a", "2")], &[("a", &"v".repeat(257))], &many] {
+    let wide = "字".repeat(256);
+    let wide = ["a", "b", "c", "d"].map(|key| (key, wide.as_str()));
+    for tags in [&[("", "a")][..], &wide, &[("a", "1"), ("a", "2")], &[("a", &"v".repeat(257))], &many] {
         daemon.s3("PUT /files/b?tagging").body(document(tags)).fails(400, "InvalidTag").await;
     }
     daemon.s3("PUT /files/absent?tagging").body(document(&[])).fails(404, "NoSuchKey").await;

@@ -2,16 +2,19 @@
 //!
 //! The messages are the Remote Execution API's, cut down to the fields that name blobs.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 use quern_service::{Error, Readable, Result};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::key::Key;
 
 /// About 150,000 outputs.
 const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 const KEYS_PER_LOOKUP: usize = 1024;
-/// A check holds whole messages in memory.
+const SMALL_MESSAGE_BYTES: u64 = 64 << 10;
+/// A check holds whole messages in memory. Those with only small ones, which may wait for an origin, need no permit.
 static CHECKS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Message)]
@@ -61,18 +64,18 @@ struct Digest {
 
 /// Also counts as use of every output, so that a result and its blobs age together.
 pub async fn is_usable(bucket: &Readable, key: &Key) -> Result<bool> {
-    let _permit = CHECKS.acquire().await;
-    let bytes = bucket.read_small(key.hold_key(), MAX_MESSAGE_BYTES).await?;
+    let mut check = Check { bucket, key, permit: None };
+    let bytes = check.read(key).await?;
     // ccache's entries are not protobuf, and need nothing else.
     let Some(Ok(result)) = bytes.map(|bytes| ActionResult::decode(&*bytes)) else { return Ok(true) };
 
-    let check = Check { bucket, key };
     let files = result.output_files.into_iter().map(|file| file.digest);
     if !check.has_all(files.chain([result.stdout_digest, result.stderr_digest]).flatten().collect()).await? {
         return Ok(false);
     }
-    for digest in result.output_directories.into_iter().filter_map(|directory| directory.tree_digest) {
-        let Some(Tree { root, children }) = check.tree(&digest).await? else { return Ok(false) };
+    let trees = result.output_directories.into_iter().filter_map(|directory| directory.tree_digest);
+    for hash in BTreeSet::from_iter(trees.map(|digest| digest.hash.to_ascii_lowercase())) {
+        let Some(Tree { root, children }) = check.tree(&hash).await? else { return Ok(false) };
         let files = root.into_iter().chain(children).flat_map(|directory| directory.files);
         if !check.has_all(files.filter_map(|file| file.digest).collect()).await? {
             return Ok(false);
@@ -84,9 +87,21 @@ pub async fn is_usable(bucket: &Readable, key: &Key) -> Result<bool> {
 struct Check<'a> {
     bucket: &'a Readable,
     key: &'a Key,
+    permit: Option<SemaphorePermit<'static>>,
 }
 
 impl Check<'_> {
+    /// `None` if it is too large.
+    async fn read(&mut self, key: &Key) -> Result<Option<Vec<u8>>> {
+        if self.permit.is_none() {
+            if let Some(bytes) = self.bucket.read_small(key.hold_key(), SMALL_MESSAGE_BYTES).await? {
+                return Ok(Some(bytes));
+            }
+            self.permit = CHECKS.acquire().await.ok();
+        }
+        self.bucket.read_small(key.hold_key(), MAX_MESSAGE_BYTES).await
+    }
+
     async fn has_all(&self, digests: Vec<Digest>) -> Result<bool> {
         for digests in digests.chunks(KEYS_PER_LOOKUP) {
             let blobs: Option<Vec<_>> = digests.iter().map(|digest| self.key.blob(&digest.hash)).collect();
@@ -102,12 +117,12 @@ impl Check<'_> {
     }
 
     /// `None` if it is missing, malformed, or too large to check.
-    async fn tree(&self, digest: &Digest) -> Result<Option<Tree>> {
-        let Some(blob) = self.key.blob(&digest.hash) else { return Ok(None) };
+    async fn tree(&mut self, hash: &str) -> Result<Option<Tree>> {
+        let Some(blob) = self.key.blob(hash) else { return Ok(None) };
         if blob.is_empty_blob() {
             return Ok(Some(Tree::default()));
         }
-        match self.bucket.read_small(blob.hold_key(), MAX_MESSAGE_BYTES).await {
+        match self.read(&blob).await {
             Ok(bytes) => Ok(bytes.and_then(|bytes| Tree::decode(&*bytes).ok())),
             Err(Error::NoKey(_)) => Ok(None),
             Err(cause) => Err(cause),

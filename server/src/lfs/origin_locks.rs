@@ -5,11 +5,14 @@
 
 use axum::response::Response;
 use http::StatusCode;
-use quern_service::{Caller, LOCK_OWNERS, LockAnswer, LockRequest, OpenBucket, Readable, Writable, notes};
+use quern_service::{Caller, LockAnswer, LockRequest, OpenBucket, Readable, Writable, notes};
 use serde_json::{Value, json};
 
 use super::reply::reply;
 use crate::{requests::Remarks, web::problem::Problem};
+
+/// The topic of the notes that say which token took each of the origin's locks.
+const LOCK_OWNERS: &str = "lfs-lock-owners";
 
 fn name_of(caller: &Caller) -> &str {
     caller.name().unwrap_or("anonymous")

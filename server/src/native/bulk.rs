@@ -57,8 +57,7 @@ pub async fn remove(
     if kind == HoldKind::Id {
         return Err(Problem::bad_request("invalid_path", "holds by id are removed one by one"));
     }
-    let first = BASE64_URL_SAFE_NO_PAD.decode(&query.cursor);
-    let first = first.map_err(|_| invalid_query("cursor: pass the `next` of the page before, unchanged"))?;
+    let first = super::lists::parse_cursor(&query.cursor)?;
     let listing = quern_service::ListQuery::new(stored_kind(kind), &query.prefix, first, MAX_PAGE_ITEMS);
     let quern_service::Listed { items: mut holds, has_more, is_stale } = readable.list_holds(listing).await?;
     if is_stale {

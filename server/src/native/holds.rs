@@ -27,7 +27,7 @@ use crate::{
     requests::Remarks,
     web::{
         App,
-        extract::{Path, Query, invalid_query, json_within},
+        extract::{Path, Query, Unnarrowed, invalid_query, json_within},
         problem::Problem,
         transfer,
     },
@@ -169,6 +169,7 @@ pub async fn delete(
     State(app): State<App>,
     caller: Caller,
     path: Path,
+    _: Unnarrowed,
     headers: HeaderMap,
 ) -> Result<StatusCode, Problem> {
     let (bucket, (_, locator)) = (app.buckets.write(&caller, path.bucket()?)?, key_in(&path)?);
@@ -183,7 +184,12 @@ pub async fn pull(State(app): State<App>, caller: Caller, path: Path) -> Result<
     answer(key, bucket.pull(locator).await?)
 }
 
-pub async fn purge(State(app): State<App>, caller: Caller, path: Path) -> Result<StatusCode, Problem> {
+pub async fn purge(
+    State(app): State<App>,
+    caller: Caller,
+    path: Path,
+    _: Unnarrowed,
+) -> Result<StatusCode, Problem> {
     let bucket = app.buckets.write(&caller, path.bucket()?)?;
     if bucket.protocol() == Some(Protocol::Git) && path.get("kind") == Some("name") {
         app.mirrors.purge(&bucket, Some(&path.get("key").unwrap_or_default().parse()?)).await?;
@@ -231,6 +237,7 @@ pub async fn purge_bucket(
     Extension(remarks): Extension<Remarks>,
     caller: Caller,
     path: Path,
+    _: Unnarrowed,
 ) -> Result<StatusCode, Problem> {
     remarks.note_act("drop all copies in a bucket");
     let bucket = app.buckets.write(&caller, path.bucket()?)?;

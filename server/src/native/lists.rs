@@ -49,7 +49,7 @@ impl ListQuery {
 
     /// Empty on the first page.
     fn first_key(&self) -> Result<Vec<u8>, Problem> {
-        BASE64_URL_SAFE_NO_PAD.decode(&self.cursor).map_err(|_| invalid_cursor())
+        parse_cursor(&self.cursor)
     }
 
     /// All zeros on the first page.
@@ -75,6 +75,10 @@ type Answer<T> = Result<(HeaderMap, Json<Page<T>>), Problem>;
 fn answer<T>(Listed { items, has_more, is_stale }: Listed<T>, past: impl FnOnce(&T) -> Vec<u8>) -> Answer<T> {
     let next = items.last().filter(|_| has_more).map(|last| BASE64_URL_SAFE_NO_PAD.encode(past(last)));
     Ok((stale_header(is_stale), Json(Page { items, next })))
+}
+
+pub fn parse_cursor(text: &str) -> Result<Vec<u8>, Problem> {
+    BASE64_URL_SAFE_NO_PAD.decode(text).map_err(|_| invalid_cursor())
 }
 
 fn invalid_cursor() -> Problem {

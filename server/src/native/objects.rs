@@ -25,7 +25,7 @@ use utoipa::IntoParams;
 use super::patch::Patched;
 use crate::web::{
     App,
-    extract::{Path, Query},
+    extract::{Path, Query, Unnarrowed},
     problem::Problem,
     transfer,
 };
@@ -144,6 +144,7 @@ pub async fn delete(
     State(app): State<App>,
     caller: Caller,
     path: Path,
+    _: Unnarrowed,
     request: Request,
 ) -> Result<StatusCode, Problem> {
     let (bucket, (head, _)) = (app.buckets.write(&caller, path.bucket()?)?, request.into_parts());

@@ -87,7 +87,7 @@ pub async fn ranges(
     }
     let ranges = ranges.into_iter().map(|(offset, size)| offset..offset.saturating_add(size)).collect();
     let stored = match query {
-        RangesQuery { deltas: true, .. } if caller.may_read_all() => patch::Stored::Deltas,
+        RangesQuery { stored: true, deltas: true, .. } if caller.may_read_all() => patch::Stored::Deltas,
         RangesQuery { stored: true, .. } => patch::Stored::WholeChunks,
         _ => patch::Stored::Nothing,
     };

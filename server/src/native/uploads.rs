@@ -4,13 +4,13 @@ use axum::{
     Json,
     extract::{Request, State},
 };
-use http::StatusCode;
+use http::{HeaderMap, Method, StatusCode};
 use quern_proto::{
     Name, ObjectId,
     wire::{Page, PartItem, Stored},
 };
 use quern_service::{
-    Caller, Locator, PendingPut, Writable,
+    Caller, Locator, Put, Writable, Written,
     multipart::{MAX_PARTS, Resumable},
 };
 use quern_store::HoldKey;
@@ -41,12 +41,11 @@ fn part_number(number: Option<u16>) -> Result<u16, Problem> {
     number.filter(|number| (1..=MAX_PARTS).contains(number)).ok_or_else(refusal)
 }
 
-async fn commit(pending: PendingPut, caller: &Caller) -> Result<(StatusCode, Json<Stored>), Problem> {
-    let committed = pending.commit().await?;
+fn created(committed: Written, caller: &Caller) -> (StatusCode, Json<Stored>) {
     let (id, size, chunks) = (committed.hold.object, committed.hold.size, committed.chunks);
     // Whether the bytes were new tells what other buckets hold.
     let new_bytes = caller.is_admin().then_some(committed.new_bytes);
-    Ok((StatusCode::CREATED, Json(Stored { id, size, chunks, new_bytes })))
+    (StatusCode::CREATED, Json(Stored { id, size, chunks, new_bytes }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -83,7 +82,7 @@ pub async fn put_part(
     let key = upload.part_key(number).await?.ok_or_else(not_open)?;
     let patched = Patched::parse(&caller, &bucket, query.base, query.size)?;
     let (put, body) = transfer::begin(bucket, Some(Locator::Key(key)), request).await?;
-    let answer = commit(Patched::receive(patched, put, &[], body).await?, &caller).await?;
+    let answer = created(Patched::receive(patched, put, &[], body).await?.commit().await?, &caller);
     // The upload may have ended while the part arrived, and then nothing else would release it soon.
     if upload.part_key(number).await?.is_none() {
         upload.abandon().await?;
@@ -111,14 +110,16 @@ pub async fn finish(
     caller: Caller,
     path: Path,
     Query(query): Query<FinishQuery>,
+    headers: HeaderMap,
 ) -> Result<(StatusCode, Json<Stored>), Problem> {
     let (bucket, upload) = upload_in(&app, &caller, &path)?;
     query.base.map(|_| bucket.for_reading(&caller)).transpose()?;
-    let joining =
-        upload.join(part_number(Some(query.parts))?, query.name.as_ref().map(HoldKey::name), query.id);
-    let mut pending = joining.await?.ok_or_else(not_open)?;
-    pending.base = query.base;
-    commit(pending, &caller).await
+    let locator = query.name.as_ref().map_or(Locator::Id(query.id), |name| Locator::Key(HoldKey::name(name)));
+    let condition = transfer::write_condition(&bucket, Some(&locator), &Method::POST, &headers).await?;
+    let put =
+        Put { bucket, locator: Some(locator), expected_id: Some(query.id), declared_size: None, condition };
+    let joined = upload.join(part_number(Some(query.parts))?, put, query.base).await?;
+    Ok(created(joined.ok_or_else(not_open)?, &caller))
 }
 
 pub async fn abandon(State(app): State<App>, caller: Caller, path: Path) -> Result<StatusCode, Problem> {

@@ -13,7 +13,7 @@ use quern_service::{
 };
 use serde_json::json;
 
-use super::Asked;
+use super::{Asked, reply::unknown};
 use crate::web::{App, extract::Query, problem::Problem};
 
 /// For a client that names no `n`, and the most for one that does.
@@ -58,7 +58,12 @@ pub async fn referrers(
     subject: Digest,
     asked: &Asked,
 ) -> Result<Response, Problem> {
-    let (mut manifests, last) = registry::referrers(&bucket, repository, subject, &asked.last).await?;
+    let (mut manifests, last) = {
+        // After NAME_UNKNOWN, clients would not fall back on tags.
+        registry::referrers(&bucket, repository, subject, &asked.last)
+            .await
+            .map_err(|error| unknown("UNSUPPORTED", error))?
+    };
     let wanted = asked.artifact_type.as_deref().filter(|wanted| !wanted.is_empty());
     // A media type has no spaces, so each stood for a plus.
     manifests.retain(|entry| wanted.is_none_or(|wanted| entry["artifactType"] == wanted.replace(' ', "+")));

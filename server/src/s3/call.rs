@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Extensions, HeaderMap, Method, header::IF_MATCH};
+use http::{Extensions, HeaderMap, Method, Uri, header::IF_MATCH};
 use quern_proto::Name;
 use quern_service::{Buckets, Caller, Locator, Put, Readable, Writable};
 use quern_store::{Hold, HoldKey, Precondition};
@@ -21,6 +21,7 @@ use crate::web::{conditions::Conditions, problem::Problem};
 pub struct Call {
     pub adapter: Arc<Adapter>,
     pub caller: Caller,
+    pub uri: Uri,
     pub query: Query,
     /// With those that a presigned URL carries in its query.
     pub headers: HeaderMap,

@@ -37,7 +37,7 @@ pub async fn object(call: Call, input: CopyObjectInput) -> S3Result<S3Response<C
             "a copy onto itself must change something, such as the metadata"
         ));
     }
-    let asked_tags = tags::asked(&call, &bucket)?;
+    let (asked_tags, takes_tags) = (tags::asked(&call, &bucket)?, !bucket.has_origin());
     let put = call.put(bucket, hold_key(&input.key)?).await?;
 
     let kept = |is_kept: fn(&str) -> bool| -> Metadata {
@@ -45,7 +45,11 @@ pub async fn object(call: Call, input: CopyObjectInput) -> S3Result<S3Response<C
     };
     let mut described =
         if replaces_metadata { metadata::from_headers(&call.headers)? } else { kept(metadata::is_described) };
-    described.extend(if replaces_tags { asked_tags } else { kept(|name| name == metadata::TAGGING) });
+    described.extend(if replaces_tags || !takes_tags {
+        asked_tags
+    } else {
+        kept(|name| name == metadata::TAGGING)
+    });
     described.extend(kept(|name| name == LAYOUT));
     described.insert(ETAG.into(), ETag::of(&source.hold).to_string());
 

@@ -50,6 +50,7 @@ const COPY_SOURCE: &str = "x-amz-copy-source";
 #[derive(Clone)]
 struct Original {
     signer: Signer,
+    uri: Uri,
     query: Query,
     headers: HeaderMap,
     body: Withheld,
@@ -72,7 +73,7 @@ pub fn for_parser(mut head: Parts, signer: Signer, body: Withheld) -> S3Result<P
         let target = format!("{}?{}", head.uri.path(), pairs.join("&"));
         head.uri = target.try_into().map_err(|cause| s3_error!(InvalidURI, "{cause}"))?;
     }
-    head.extensions.insert(Original { signer, query, headers, body });
+    head.extensions.insert(Original { signer, uri: head.uri.clone(), query, headers, body });
     Ok(head)
 }
 
@@ -90,7 +91,7 @@ impl S3Access for Gate {
             _ => {}
         }
         let original = context.extensions_mut().remove();
-        let Original { signer: Signer(keys), mut query, mut headers, body } =
+        let Original { signer: Signer(keys), uri, mut query, mut headers, body } =
             original.ok_or_else(|| error::internal("the request is lost"))?;
         let keys = keys.as_ref().map(|keys| (keys.access_key.as_str(), keys.secret_key.expose()));
         let caller = Arc::clone(&self.0.app.policy.read()).authenticate_keys(keys).map_err(error::denied)?;
@@ -113,7 +114,14 @@ impl S3Access for Gate {
         }
         operation.check(context.method(), &query, &headers)?;
 
-        context.extensions_mut().insert(Call { adapter: Arc::clone(&self.0), caller, query, headers, body });
+        context.extensions_mut().insert(Call {
+            adapter: Arc::clone(&self.0),
+            caller,
+            uri,
+            query,
+            headers,
+            body,
+        });
         Ok(())
     }
 }
@@ -148,7 +156,13 @@ fn parse_query(uri: &Uri) -> S3Result<Query> {
 /// s3s lets unsigned headers through, so whoever held a URL for one upload could make it a copy of any
 /// object. Headers that a presigner moved into the query are moved back here.
 fn check_signed(query: &mut Query, headers: &mut HeaderMap) -> S3Result<()> {
-    if query.contains_key("Signature") {
+    // s3s would take a version 2 header of any age, and looks at it before a version 4 query.
+    if headers.get_all(AUTHORIZATION).iter().any(|value| value.as_bytes().starts_with(b"AWS ")) {
+        return Err(s3_error!(
+            NotImplemented,
+            "signature version 2 is taken only in presigned URLs: use version 4"
+        ));
+    } else if query.contains_key("Signature") {
         // Version 2 signs every such header, and none of the copies that boto3 puts in the query.
         query.retain(|name, value| header(headers, name) != Some(value));
         return Ok(());
@@ -159,10 +173,7 @@ fn check_signed(query: &mut Query, headers: &mut HeaderMap) -> S3Result<()> {
     } else {
         header(headers, AUTHORIZATION.as_str()).and_then(|text| authorization_field(text, "SignedHeaders"))
     };
-    // s3s would take a version 2 header of any age.
-    let signed = signed.ok_or_else(|| {
-        s3_error!(NotImplemented, "signature version 2 is taken only in presigned URLs: use version 4")
-    })?;
+    let signed = signed.ok_or_else(|| s3_error!(AccessDenied, "the signature lists no headers"))?;
     let is_unsigned = |name: &&str| {
         name.starts_with("x-amz-")
             && *name != "x-amz-content-sha256"

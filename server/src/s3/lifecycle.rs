@@ -94,6 +94,8 @@ pub async fn put(
         (call.write(&input.bucket)?, input.lifecycle_configuration.unwrap_or_default().rules);
     if !(1..=MAX_RULES).contains(&rules.len()) {
         return Err(s3_error!(MalformedXML, "give 1 to {MAX_RULES} rules"));
+    } else if call.body.has_bare_text_in("Filter") {
+        return Err(s3_error!(MalformedXML, "a Filter has its text in a Prefix"));
     }
     let rules = rules.into_iter().map(from_dto).collect::<S3Result<Vec<_>>>()?;
     lifecycle::set(&bucket, &rules).await.map_err(error::of_service)?;

@@ -134,7 +134,7 @@ async fn serve(adapter: &Adapter, s3: &Passes, request: Request) -> Response {
 
 async fn answer(adapter: &Adapter, s3: &Passes, request: Request) -> S3Result<Response> {
     let (head, body) = request.into_parts();
-    // s3s would gather a form's whole file in memory before it asks who sent it.
+    // Its signature is in its body, which s3s is not shown.
     let is_form =
         |value: &HeaderValue| value.as_bytes().to_ascii_lowercase().starts_with(b"multipart/form-data");
     if head.method == Method::POST && head.headers.get(CONTENT_TYPE).is_some_and(is_form) {

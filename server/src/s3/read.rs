@@ -5,7 +5,7 @@ use http::{
     HeaderMap, HeaderValue, Method, StatusCode,
     header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, LAST_MODIFIED},
 };
-use quern_service::{Content, Counted, Found, Locator};
+use quern_service::{Content, Counted, Found, Locator, UNKNOWN_SIZE};
 use quern_store::Hold;
 use s3s::{
     S3Response, S3Result,
@@ -88,7 +88,10 @@ async fn find(
             return Err(error);
         }
     };
-    headers.insert(CONTENT_LENGTH, length.into());
+    if hold.size != UNKNOWN_SIZE {
+        headers.insert(CONTENT_LENGTH, length.into());
+        headers.insert(ACCEPT_RANGES, const { HeaderValue::from_static("bytes") });
+    }
     let mut response = S3Response::with_headers(download, headers);
     response.extensions.insert(status);
     Ok(response)
@@ -107,7 +110,6 @@ fn describe(hold: &Hold, wants_checksums: bool) -> S3Result<HeaderMap> {
         |name: &str| metadata::is_described(name) || wants_checksums && checksums::is_checksum(name);
     let mut headers = metadata::to_headers(&hold.metadata, is_wanted);
     headers.entry(CONTENT_TYPE).or_insert(const { HeaderValue::from_static("application/octet-stream") });
-    headers.insert(ACCEPT_RANGES, const { HeaderValue::from_static("bytes") });
     headers.extend(metadata::tag_count(&hold.metadata));
     headers.insert(ETAG, value(format!("\"{}\"", ETag::of(hold)))?);
     headers.insert(LAST_MODIFIED, value(httpdate::fmt_http_date(hold.modified))?);

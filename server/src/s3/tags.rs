@@ -16,6 +16,8 @@ use super::{
 const MAX_TAGS: usize = 10;
 const MAX_KEY_CHARS: usize = 128;
 const MAX_VALUE_CHARS: usize = 256;
+/// Percent-encoded. The rest of a hold's metadata needs room too.
+const MAX_BYTES: usize = 8 << 10;
 
 fn of(metadata: &Metadata) -> impl Iterator<Item = (String, String)> {
     form_urlencoded::parse(metadata.get(TAGGING).map_or(&[], String::as_bytes)).into_owned()
@@ -44,6 +46,11 @@ fn to_metadata(bucket: &Writable, tags: impl Iterator<Item = (String, String)>) 
         }
     }
     let text = form_urlencoded::Serializer::new(String::new()).extend_pairs(sorted).finish();
+    if text.len() > MAX_BYTES {
+        return Err(invalid(format!(
+            "an object's tags take at most {MAX_BYTES} bytes once they are percent-encoded"
+        )));
+    }
     Ok(Metadata::from_iter((!text.is_empty()).then(|| (TAGGING.into(), text))))
 }
 

@@ -61,6 +61,15 @@ impl Withheld {
         String::from_utf8_lossy(&self.0.lock().document).contains(text)
     }
 
+    /// Whether such an element begins with text, which s3s skips where it expects other elements.
+    pub fn has_bare_text_in(&self, element: &str) -> bool {
+        let document = self.0.lock().document.clone();
+        String::from_utf8_lossy(&document)
+            .split(&format!("<{element}>"))
+            .skip(1)
+            .any(|rest| !rest.trim_start().starts_with('<'))
+    }
+
     pub fn take(&self) -> Body {
         std::mem::take(&mut self.0.lock().body)
     }
@@ -98,5 +107,9 @@ async fn read_document(body: Body, stated: StatedHashes, stall_timeout: Duration
         }
     }
     stated.verify(|algorithm| Some(algorithm.digest(&document)))?;
+    // s3s would skip it, and so delete or expire under another key than the one meant.
+    if String::from_utf8_lossy(&document).contains("<![CDATA[") {
+        return Err(s3_error!(MalformedXML, "CDATA is not supported: escape the text with &amp; and &lt;"));
+    }
     Ok(document.into())
 }

@@ -1,4 +1,4 @@
-//! PutObject, and what all writes share: their conditions and their answer.
+//! PutObject, and the answer that all writes share.
 
 use http::HeaderMap;
 use quern_store::Hold;

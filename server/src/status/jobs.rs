@@ -54,6 +54,9 @@ fn summary(report: &JobReport) -> String {
         JobReport::Scrub(scrub) if scrub.damaged_objects > 0 => {
             format!("Found {}", counted(scrub.damaged_objects, "damaged object"))
         }
+        JobReport::Scrub(scrub) if scrub.damaged_chunks > 0 => {
+            format!("Found {} that no object uses", counted(scrub.damaged_chunks, "damaged chunk"))
+        }
         JobReport::Scrub(scrub) => format!("Checked {}, all sound", size(scrub.bytes_checked)),
         JobReport::Repack(repack) => {
             format!("Saved {}, with {}", size(repack.saved_bytes), counted(repack.deltas_made, "delta"))

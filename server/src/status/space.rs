@@ -19,8 +19,8 @@ pub fn section(store: &Store) -> Markup {
         ("deduplication", "Saved by deduplication", breakdown.saved_by_deduplication_bytes),
     ];
     let lenses = [
-        ("Of that, inside gzip and zip", stats.saved_by_deflate_lens_bytes),
-        ("Of that, in model weights", stats.saved_by_float_lens_bytes),
+        ("Of the savings, inside gzip and zip", stats.saved_by_deflate_lens_bytes),
+        ("Of the savings, in model weights", stats.saved_by_float_lens_bytes),
     ];
     let whole_bytes = stats.logical_bytes;
     let reduction = share(whole_bytes, breakdown.in_use_bytes);

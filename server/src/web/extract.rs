@@ -62,6 +62,23 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// For a delete that takes none of the parameters by which the bulk one removes less. To ignore them would remove more
+/// than was meant.
+pub struct Unnarrowed;
+
+impl<S: Send + Sync> FromRequestParts<S> for Unnarrowed {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let mut names =
+            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).map(|(name, _)| name);
+        match names.find(|name| ["dry_run", "prefix", "older_than"].contains(&&**name)) {
+            Some(name) => Err(invalid_query(format!("this route does not take {name}"))),
+            None => Ok(Self),
+        }
+    }
+}
+
 pub fn invalid_query(cause: impl std::fmt::Display) -> Problem {
     Problem::bad_request("invalid_query", format!("bad query: {cause}"))
 }

@@ -106,7 +106,7 @@ impl From<quern_service::Error> for Problem {
             NoGit(_) => (StatusCode::NOT_IMPLEMENTED, "git_missing"),
             GitFailed(_) => (StatusCode::BAD_REQUEST, "git_failed"),
             HeldOtherwise(_) => (StatusCode::CONFLICT, "object_in_use"),
-            AppendOnly(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            AppendOnly(_) => (StatusCode::FORBIDDEN, "append_only"),
             WrongId { .. } => (StatusCode::BAD_REQUEST, "id_mismatch"),
             WrongDigest { .. } => (StatusCode::BAD_REQUEST, "digest_mismatch"),
             TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),

@@ -103,6 +103,7 @@ impl Put {
             let pending = self.copy(&[], vec![(reader, whole)]).await?;
             return Ok(PendingPut { metadata, base, ..pending }.commit().await?.hold);
         }
+        let _brought = if from.has_origin() { Some(from.reader(id).await?) } else { None };
         let mut hold = NewHold::by_id(self.bucket.name().clone());
         hold.key = self.locator.as_ref().map(Locator::hold_key);
         (hold.condition, hold.metadata) = (self.condition, metadata);

@@ -110,7 +110,9 @@ impl Buckets {
     pub fn mirror_for(&self, first: Option<&BucketName>, registry: Option<&str>) -> Option<BucketName> {
         let table = self.configured.read();
         let is_named = first.is_some_and(|first| match registry {
-            Some(_) => table.get(first).is_some_and(|bucket| bucket.config.mirrored_registry().is_some()),
+            Some(_) => table
+                .get(first)
+                .is_some_and(|bucket| bucket.config.mirrored_registry().as_deref() == registry),
             None => table.contains_key(first) || self.pipeline.store.bucket(first).is_some(),
         });
         let registry = Some(registry.unwrap_or(DOCKER_HUB)).filter(|_| !is_named)?;

@@ -175,6 +175,8 @@ impl BucketConfig {
     /// What clients call the registry that this bucket mirrors.
     pub(crate) fn mirrored_registry(&self) -> Option<String> {
         let Some(OriginUrl::Registry(url)) = &self.origin else { return None };
+        // With a path it has only a part of that host, under other names.
+        (self.mirror_of.is_some() || url.path() == "/").then_some(())?;
         let host = self.mirror_of.as_deref().unwrap_or(url.authority()).to_ascii_lowercase();
         Some(if host.ends_with(".docker.io") { DOCKER_HUB.into() } else { host })
     }

@@ -3,23 +3,21 @@
 use std::sync::Arc;
 
 use quern_proto::{BucketName, ObjectId};
-use quern_store::{Hold, HoldKey, NewHold, Precondition, Reader};
+use quern_store::{Hold, HoldKey, HoldKind, NewHold, Precondition, Reader};
 
 use super::policy::CachePolicy;
 use crate::{
     error::Result,
     keeper::Found,
-    local::Local,
+    local::{LASTING_KINDS, Local},
     origin::{
         backend::{known, origin_tag, sha256_of},
         key::{OriginKey, shared_kind},
     },
 };
 
-/// The topic of the notes that say which token took each of the origin's locks.
-pub const LOCK_OWNERS: &str = "lfs-lock-owners";
-/// The topic of the note with a bucket's lifecycle rules.
-pub const LIFECYCLE: &str = "lifecycle";
+/// The topic of the notes of multipart uploads.
+pub const OPEN_UPLOADS: &str = "multipart";
 const HOLDS_PER_PAGE: usize = 256;
 
 pub struct LocalCopy {
@@ -124,22 +122,21 @@ impl Copies {
     pub async fn forget_all(&self) -> Result<()> {
         let forget = |local: &Local| {
             let (store, bucket) = (local.store(), &local.name);
-            let mut kept = Vec::new();
-            for topic in [LOCK_OWNERS, LIFECYCLE] {
-                kept.extend(
-                    store
-                        .list_notes(bucket, topic, &[], &[], usize::MAX)?
-                        .into_iter()
-                        .map(|note| (topic, note)),
-                );
+            if store.bucket(bucket).is_none() {
+                return Ok(());
             }
-            match store.delete_bucket(bucket, true) {
-                Ok(()) | Err(quern_store::Error::NoSuchBucket) => store.create_bucket(bucket)?,
-                Err(cause) => return Err(cause.into()),
-            };
-            Ok(kept.iter().try_for_each(|(topic, (key, value))| {
-                store.swap_note(bucket, topic, key, None, Some(value))
-            })?)
+            for pin in store.pinned(bucket)? {
+                store.set_pinned(bucket, &pin, false)?;
+            }
+            for (key, note) in store.list_notes(bucket, OPEN_UPLOADS, &[], &[], usize::MAX)? {
+                match store.swap_note(bucket, OPEN_UPLOADS, &key, Some(&note), None) {
+                    Ok(()) | Err(quern_store::Error::Precondition) => {}
+                    Err(cause) => return Err(cause.into()),
+                }
+            }
+            LASTING_KINDS.into_iter().chain([HoldKind::Part]).try_for_each(|kind| {
+                local.walk(kind, "", |page| Ok(store.release_unchanged(bucket, page).map(drop)?))
+            })
         };
         self.0.blocking(forget).await
     }

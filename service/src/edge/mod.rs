@@ -21,7 +21,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 use quern_proto::{ObjectId, wire::ObjectItem};
 use quern_store::{Hold, HoldKey, HoldKind, NewHold, Precondition};
 
-pub use self::copies::{LIFECYCLE, LOCK_OWNERS};
+pub use self::copies::OPEN_UPLOADS;
 use self::{
     copies::Copies,
     fill::Fetcher,

@@ -122,7 +122,7 @@ fn damage(health: &Health, jobs: &Jobs) -> Option<NodeProblem> {
     (count > 0).then(|| {
         let detail = format!(
             "Damage was found in {count} {noun}{}. `quern scrub` names the objects: upload them again or \
-             delete them, then scrub once more.",
+             delete them, then run `quern gc` and scrub once more.",
             if count == 1 { "" } else { "s" }
         );
         let problem = NodeProblem::new(Damage, detail);

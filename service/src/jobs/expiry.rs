@@ -3,7 +3,7 @@
 use quern_store::{Hold, HoldKey, HoldKind};
 
 use crate::{
-    config::BucketConfig,
+    config::{BucketConfig, OriginUrl},
     error::Result,
     lifecycle::{self, Rule},
     local::{LASTING_KINDS, Local},
@@ -16,7 +16,12 @@ pub fn run(local: &Local, config: &BucketConfig, images: &Registry) -> Result<u6
     if rules.is_empty() && !config.expires_anything() {
         return Ok(0);
     }
-    let (store, pins) = (local.store(), local.store().pinned(&local.name)?);
+    let (store, mut pins) = (local.store(), local.store().pinned(&local.name)?);
+    if matches!(config.origin, Some(OriginUrl::Registry(_))) {
+        // An image is pinned by its repository's digests, and needs its tags too.
+        let tags = |pin: &HoldKey| Some(HoldKey::new(pin.kind, [pin.key.strip_suffix(b"@")?, b":"].concat()));
+        pins.extend(Vec::from_iter(pins.iter().filter_map(tags)));
+    }
     let is_expired = |HoldKey { kind, key }: &HoldKey, hold: &Hold| {
         let configured = config.max_age_of(if *kind == HoldKind::Id { &[] } else { key });
         let by_rule = Rule::limit(&rules, key, |rule| rule.expire_days).filter(|_| *kind == HoldKind::Name);

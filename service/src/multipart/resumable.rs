@@ -2,18 +2,18 @@
 
 use std::time::SystemTime;
 
-use quern_proto::{Name, NameError, ObjectId};
-use quern_store::{Hold, HoldKey, Metadata, Precondition};
+use quern_proto::{Name, NameError, ObjectId, wire::BucketMode};
+use quern_store::{Hold, HoldKey, Metadata};
 
 use super::upload::{MAX_PARTS, OpenUpload, TOPIC};
 use crate::{
     access::policy::Caller,
     buckets::{
         open::{Source, Writable},
-        put::{PendingPut, Put},
+        put::Put,
     },
     error::{Error, Result},
-    keeper::Locator,
+    keeper::Written,
     notes,
 };
 
@@ -66,20 +66,18 @@ impl Resumable {
         Ok(super::pin_parts(&self.bucket, &self.upload, 1..=count).await?.into_iter().collect())
     }
 
-    /// Makes the object `id` of the parts from 1 to `count`, and ends the upload. `None` if one is missing.
-    pub async fn join(&self, count: u16, key: Option<HoldKey>, id: ObjectId) -> Result<Option<PendingPut>> {
+    /// Stores the parts from 1 to `count` as one object, and ends the upload. `None` if one is missing.
+    pub async fn join(&self, count: u16, put: Put, base: Option<ObjectId>) -> Result<Option<Written>> {
         let Some(parts) = self.sources(count).await? else { return Ok(None) };
-        let put = Put {
-            bucket: self.bucket.clone(),
-            locator: key.map(Locator::Key),
-            expected_id: Some(id),
-            declared_size: None,
-            condition: Precondition::Any,
-        };
-        let pending = put.splice(&[], parts).await?;
-        // Before the commit, or the bytes would count twice against the bucket's `max_size`.
-        self.abandon().await?;
-        Ok(Some(pending))
+        let mut pending = put.splice(&[], parts).await?;
+        pending.base = base;
+        // Otherwise the bytes would count twice against that limit.
+        if self.bucket.describe().is_ok_and(|it| it.mode == BucketMode::Store && it.max_size.is_some()) {
+            self.abandon().await?;
+        }
+        let written = pending.commit().await?;
+        let _expires_anyway = self.abandon().await;
+        Ok(Some(written))
     }
 
     pub async fn abandon(&self) -> Result<()> {

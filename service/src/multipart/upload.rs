@@ -6,10 +6,10 @@ use quern_proto::Name;
 use quern_store::{HoldKey, HoldKind, Metadata};
 use serde::{Deserialize, Serialize};
 
+pub(super) use crate::edge::OPEN_UPLOADS as TOPIC;
 use crate::error::{Error, Result};
 pub use crate::origin::backend::MAX_PARTS;
 
-pub(super) const TOPIC: &str = "multipart";
 /// Its JSON is part of the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OpenUpload {

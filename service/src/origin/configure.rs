@@ -61,7 +61,7 @@ impl Origins {
 fn backend(url: &OriginUrl, config: &BucketConfig) -> anyhow::Result<Arc<dyn ReadOrigin>> {
     Ok(match url {
         OriginUrl::Quern { server, bucket } => Arc::new(Quern::new(server, bucket, config)?),
-        OriginUrl::Lfs(url) => Arc::new(Lfs::new(url, config)?),
+        OriginUrl::Lfs(url) => Arc::new(Lfs::new(super::link::Web::new(url, config)?)),
         OriginUrl::Registry(url) => Arc::new(Registry::new(url, config)?),
         OriginUrl::Web(url) => Arc::new(Site::new(url, config)?),
         OriginUrl::Git(url) => Arc::new(GitHost::new(url, config)?),

@@ -62,7 +62,7 @@ impl GitOrigin for GitHost {
     fn lfs_of(&self, path: &RepositoryPath) -> anyhow::Result<(Arc<dyn ReadOrigin>, BucketConfig)> {
         let mut config = self.config.clone();
         config.origin_read_only = true;
-        Ok((Arc::new(Lfs::new(&(self.address_of(path) + "/info/lfs").parse()?, &config)?), config))
+        Ok((Arc::new(Lfs::new(self.web.at((self.address_of(path) + "/info/lfs").parse()?))), config))
     }
 }
 

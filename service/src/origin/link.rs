@@ -53,11 +53,12 @@ pub enum Request<'a> {
     PostJson(&'a serde_json::Value),
 }
 
+#[derive(Clone)]
 pub struct Web {
     client: Client,
     home: Url,
-    /// Other paths of its host get no credentials.
-    is_confined: bool,
+    /// If there is one, other paths of its host get no credentials.
+    confines: Option<String>,
     credentials: Option<HeaderValue>,
     secret: Option<String>,
 }
@@ -74,14 +75,19 @@ impl Web {
         Ok(Self {
             client: client(config.read_origin_ca()?)?.build()?,
             home: home.clone(),
-            is_confined: false,
+            confines: None,
             credentials: headers.remove(AUTHORIZATION),
             secret,
         })
     }
 
     pub fn confined(self) -> Self {
-        Self { is_confined: true, ..self }
+        Self { confines: Some(self.home.path().trim_end_matches('/').into()), ..self }
+    }
+
+    /// For a server below this one, within the same confines.
+    pub fn at(&self, home: Url) -> Self {
+        Self { home, ..self.clone() }
     }
 
     pub fn has_credentials(&self) -> bool {
@@ -99,9 +105,10 @@ impl Web {
     }
 
     fn is_home(&self, url: &Url) -> bool {
-        let inside = url.path().strip_prefix(self.home.path().trim_end_matches('/'));
-        let is_inside = inside.is_some_and(|rest| rest.starts_with('/') && !may_climb(rest));
-        url.origin() == self.home.origin() && (is_inside || !self.is_confined)
+        let is_inside = |folder: &String| {
+            url.path().strip_prefix(folder).is_some_and(|rest| rest.starts_with('/') && !may_climb(rest))
+        };
+        url.origin() == self.home.origin() && self.confines.as_ref().is_none_or(is_inside)
     }
 
     /// The head of what a download would get. Not every server takes a `HEAD`, and a signed link seldom does.

@@ -29,7 +29,7 @@ impl OriginMetrics {
         Ok(Self {
             up: IntGauge::with_opts(options(
                 "quern_origin_up",
-                "0 from a request or a probe that the origin failed until it answers again",
+                "0 from a probe that the origin failed until it answers again",
             ))?,
             hits: reads("hit")?,
             revalidated: reads("revalidated")?,

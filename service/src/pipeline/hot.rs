@@ -1,11 +1,11 @@
 //! Pieces that are in demand, as they are sent: a further client of a pack or a layer costs no reading, decoding or
-//! hashing. An object never changes, so they are never stale.
+//! hashing. An object never changes, so they are never wrong, though a repack may since have made a patch smaller.
 
 use std::{hash::Hash, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use prometheus::IntCounter;
-use quern_proto::ObjectId;
+use quern_proto::{ObjectId, cut::MAX_CHUNK_BYTES};
 use quick_cache::{
     OptionsBuilder, Weighter,
     sync::{Cache, GuardResult},
@@ -19,7 +19,6 @@ const ENTRY_BYTES: usize = 384;
 /// Each part of a table evicts on its own, so it must have room for many pieces.
 const PART_BYTES: u64 = 32 * PIECE_BYTES as u64;
 
-/// All that a piece's bytes depend on.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key<Form> {
     pub object: ObjectId,
@@ -88,7 +87,9 @@ impl<Form: Clone + Eq + Hash> HotPieces<Form> {
         found: impl FnOnce(Kept) -> T,
         read: impl FnOnce(&mut dyn FnMut(&[u8], usize)) -> T,
     ) -> T {
-        if self.asked.get(&key).is_none() {
+        let is_new = self.asked.get(&key).is_none();
+        // Without room, readers would wait for one another and then each read it after all.
+        if is_new || self.budget.available_permits() < ByLength.weight(&key, &()) as usize + MAX_CHUNK_BYTES {
             self.asked.insert(key, ());
             return read(&mut |_, _| {});
         }

@@ -90,7 +90,8 @@ impl Piece {
         self.fit(engine, length)?;
         (self.unsent, self.patch_of_bytes) = (0..length, None);
         let lent = self.home.buffers - self.home.free.lock().len();
-        let decoding = engine.decoding(length, lent * PIECE_BYTES);
+        // A short piece is mostly a whole object, with nothing read ahead to hide a round trip to the card.
+        let decoding = engine.decoding(length, if length < PIECE_BYTES / 2 { 0 } else { lent * PIECE_BYTES });
         let is_done = decoding.path() == Path::Gpu
             && reader
                 .read_packed(offset, &mut self.buffer[..length])

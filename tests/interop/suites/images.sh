@@ -70,7 +70,7 @@ through_mirror() {
     skopeo copy --quiet --src-no-creds "docker://$node/hub/team/app:v1" oci:mirrored:v1
     expect "skopeo pulls through the mirror, $1" "$(blobs image)" "$(blobs mirrored)"
     expect "crane too" "PASS" "$(crane validate --remote "$node/hub/team/app:v1" | cut -c1-4)"
-    expect "oras finds the attachment" 1 "$(oras discover --format table --distribution-spec v1.1-referrers-tag "$node/hub/team/app:v1" | grep -c spdx)"
+    expect "oras finds the attachment" 1 "$(oras discover --format table "$node/hub/team/app:v1" | grep -c spdx)"
     helm pull "oci://$node/hub/charts/app" --version 0.1.0 --untar --untardir charts &>/dev/null
     expect "and helm pulls the chart" "$(cat app/values.yaml)" "$(cat charts/app/values.yaml)"
 }

@@ -23,7 +23,6 @@ use crate::{
         error,
         etag::ETag,
         layout, metadata,
-        page::escape,
     },
     web::base_url::base_url,
 };
@@ -48,7 +47,7 @@ pub async fn complete(call: Call, mut input: Input) -> S3Result<S3Response<Outpu
         Ok(with_checksums!(
             hold.metadata,
             Output {
-                location: base.map(|base| format!("{base}/{}/{}", input.bucket, escape(&input.key))),
+                location: base.map(|base| base + call.uri.path()),
                 bucket: Some(input.bucket),
                 key: Some(input.key),
                 e_tag: ETag::of(&hold).to_dto(),

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use quern_client::Seed;
 use quern_proto::wire::HoldKind;
 use quern_store::{Hold, Metadata, Precondition};
-use reqwest::{Response, Url};
+use reqwest::Response;
 use serde_json::json;
 
 use self::{
@@ -35,10 +35,7 @@ use super::{
     key::{EMPTY_OID, OriginKey},
     link::{Link, Request, Web},
 };
-use crate::{
-    config::BucketConfig,
-    error::origin::{Error, Result},
-};
+use crate::error::origin::{Error, Result};
 
 const OIDS_PER_GENERATION: usize = 1 << 14;
 
@@ -77,10 +74,9 @@ impl<T: Clone> ByOid<T> {
 }
 
 impl Lfs {
-    pub fn new(url: &Url, config: &BucketConfig) -> anyhow::Result<Self> {
-        let web = Arc::new(Web::new(url, config)?);
-        let (expected_sizes, upload_links, ignores_ranges) = Default::default();
-        Ok(Self { locks: Locks(Arc::clone(&web)), web, expected_sizes, upload_links, ignores_ranges })
+    pub fn new(web: Web) -> Self {
+        let (web, (expected_sizes, upload_links, ignores_ranges)) = (Arc::new(web), Default::default());
+        Self { locks: Locks(Arc::clone(&web)), web, expected_sizes, upload_links, ignores_ranges }
     }
 
     async fn remote(

@@ -109,6 +109,10 @@ impl MirrorOrigin for Site {
     fn name_for(&self, text: &str) -> Option<String> {
         path::normal(text)
     }
+
+    fn pin_for(&self, text: &str) -> String {
+        path::normal(text).map_or(text.into(), |name| name.trim_start_matches('/').into())
+    }
 }
 
 struct Page {
