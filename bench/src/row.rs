@@ -100,14 +100,12 @@ pub fn distinct<'a, T: PartialEq>(rows: &'a [Row], key: impl Fn(&'a Row) -> T) -
     values
 }
 
-/// One label's `figure` by rising size. Of repeated runs it takes the median.
+/// One label's `figure` by rising size. Of repeated runs it takes the median, or the lower of two.
 pub fn curve(rows: &[Row], setting: &str, label: &str, figure: impl Fn(&Row) -> f64) -> Vec<(u64, f64)> {
     let own = rows.iter().filter(|row| row.label == label && row.setting() == setting);
     let mut points: Vec<_> = own.map(|row| (row.size_bytes, figure(row))).collect();
     points.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    let median =
-        |runs: &[(u64, f64)]| (runs[0].0, runs[(runs.len() - 1) / 2].1.midpoint(runs[runs.len() / 2].1));
-    points.chunk_by(|a, b| a.0 == b.0).map(median).collect()
+    points.chunk_by(|a, b| a.0 == b.0).map(|runs| runs[(runs.len() - 1) / 2]).collect()
 }
 
 /// An exact size in its largest whole unit.

@@ -30,6 +30,7 @@ const MAX_COPY_BYTES: u64 = 16 << 20;
 
 /// An object of the bucket, and where it has each of its chunks.
 #[doc(hidden)]
+#[derive(Clone)]
 pub struct Base {
     pub(crate) id: ObjectId,
     offsets: Arc<HashMap<ChunkId, u64>>,

@@ -20,6 +20,7 @@ use crate::{
 };
 
 const PIECE_BYTES: u64 = 1 << 20;
+const PAGE_BYTES: u64 = 4 << 10;
 const QUEUED_PIECES: usize = 2;
 
 pub(crate) async fn upload(
@@ -31,6 +32,10 @@ pub(crate) async fn upload(
     let (first, source) = joined(spawn_blocking(move || Ok((read_piece(&mut source)?, source)))).await?;
     let head = client.request(Method::PUT, path);
     let (stored, actual): (Stored, _) = if (first.len() as u64) < PIECE_BYTES {
+        // Files under /sys claim to fill one page.
+        if size_bytes.is_some_and(|size| size > PAGE_BYTES.max(first.len() as u64)) {
+            return Err(Error::Source(shrank()));
+        }
         let id = ObjectId::of(&first);
         let head = head.header(header::CONTENT_LENGTH, first.len());
         (read_json(client.send(head, whole_body(first)).await?).await?, id)

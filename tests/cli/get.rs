@@ -42,6 +42,9 @@ async fn an_existing_file_keeps_its_mode_a_link_stays_a_link_and_a_pipe_is_writt
     assert_eq!(fs::read(&script).unwrap(), b"new");
     assert_eq!(script.metadata().unwrap().permissions().mode() & 0o777, 0o770);
     assert_eq!(succeeds(daemon.command().args(["get", "n", "-o", "/proc/self/fd/1"])), "new");
+    let log = fs::File::options().append(true).open(&script).unwrap();
+    succeeds(daemon.command().args(["get", "n", "-o", "/dev/stdout"]).stdout(log));
+    assert_eq!(fs::read(&script).unwrap(), b"newnew");
 }
 
 #[test]

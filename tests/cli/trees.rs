@@ -99,6 +99,8 @@ fn a_tree_comes_back_identical_in_place_of_the_old_folder_and_tar_reads_it_too()
         assert_eq!(describe(copy), before, "{copy:?}");
     }
     assert_eq!(out.metadata().unwrap().mode() & 0o777, 0o710);
+    let around = ["get", "--tree", "v1", "-o", "absent/../../out"];
+    fails(daemon.command().current_dir(&out).args(around), "the current one");
     assert!(!describe(daemon.folder()).keys().any(|path| path.to_string_lossy().contains(".quern-")));
 }
 

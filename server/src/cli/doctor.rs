@@ -64,7 +64,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn ask_daemon(url: &str, args: &Args) -> anyhow::Result<ExitCode> {
-    let problems = block_on(async { Ok(args.credentials.client(url)?.problems().await?) })?;
+    // The system accepts connections for a daemon that has stopped.
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+    let problems = block_on(async {
+        let answer = tokio::time::timeout(PATIENCE, args.credentials.client(url)?.problems()).await;
+        Ok(answer.map_err(|_| anyhow::anyhow!("the daemon has not answered within {PATIENCE:?}"))??)
+    })?;
     if args.json {
         terminal::print_json(&ProblemList::from_iter(problems.iter().cloned()))?;
     } else if problems.is_empty() {

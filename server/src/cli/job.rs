@@ -8,7 +8,7 @@ use quern_proto::wire::{JobKind, JobProgress, JobReport, JobRun, ScrubReport};
 
 use super::{
     remote::{Common, block_on},
-    terminal::{self, size},
+    terminal::{self, Misuse, size},
 };
 use crate::native::backup_dir;
 
@@ -35,7 +35,7 @@ pub fn run(job: JobKind, Args { common }: Args) -> anyhow::Result<ExitCode> {
 }
 
 pub fn run_backup(BackupArgs { dir, update, common }: BackupArgs) -> anyhow::Result<ExitCode> {
-    backup_dir::refuse_remote(&dir.to_string_lossy())?;
+    backup_dir::refuse_remote(&dir.to_string_lossy()).map_err(|cause| Misuse(cause.to_string()))?;
     let client = common.remote.client()?;
     let dir = std::path::absolute(dir)?;
     let dir = dir.to_str().context("the folder's path is not UTF-8")?;

@@ -87,7 +87,7 @@ impl Credentials {
 }
 
 /// Tells ids from names on the command line.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct KeyKind {
     /// Take 64 hex digits as a name, not as an id
     #[arg(long)]
@@ -129,7 +129,7 @@ impl AnyKind {
 pub fn dooms_the_rest(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(Error::Unreachable { .. }) => true,
-        Some(Error::Refused(problem)) => matches!(problem.status, 401 | 403),
+        Some(Error::Refused(problem)) => matches!(problem.status, 401 | 403) && problem.code != "append_only",
         _ => false,
     }
 }

@@ -30,8 +30,8 @@ pub struct Args {
     /// Drop only this edge's copies. Its origin keeps the objects
     #[arg(long)]
     local: bool,
-    /// With --local: every copy in the bucket
-    #[arg(long, requires = "local", conflicts_with = "keys")]
+    /// With --local: every copy in the bucket, and every pin
+    #[arg(long, requires = "local", conflicts_with_all = ["keys", "kind"])]
     all: bool,
     #[command(flatten)]
     kind: AnyKind,

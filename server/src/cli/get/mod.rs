@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
-use quern_client::{Download, Error, FileSeed, ObjectInfo};
+use quern_client::{Bucket, Download, Error, FileSeed, Key, ObjectInfo};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_blocking,
@@ -96,8 +96,21 @@ fn get_tree(args: &Args, text: &str, folder: &Path) -> anyhow::Result<ExitCode> 
     })
 }
 
+/// To replace the file behind `/dev/stdout` would lose what it has.
+fn is_stdout(path: &Path) -> bool {
+    let both = rustix::fs::stat(path).ok().zip(rustix::fs::fstat(io::stdout()).ok());
+    both.is_some_and(|(named, open)| (named.st_dev, named.st_ino) == (open.st_dev, open.st_ino))
+}
+
+async fn begin(bucket: &Bucket, key: &Key, seed: Option<FileSeed>) -> Result<Download, Error> {
+    match seed {
+        Some(seed) => bucket.stat(key).await.map(|info| bucket.get_changes(info, Arc::new(seed))),
+        None => bucket.get(key).await,
+    }
+}
+
 fn get_object(args: &Args, text: &str, output: Option<&Path>) -> anyhow::Result<ExitCode> {
-    let key = args.kind.parse(text)?;
+    let (key, output) = (args.kind.parse(text)?, output.filter(|path| args.common.json || !is_stdout(path)));
     ensure!(
         output.is_some() || !args.common.json,
         Misuse("--json needs -o FILE, or it would mix with the object".into())
@@ -112,13 +125,7 @@ fn get_object(args: &Args, text: &str, output: Option<&Path>) -> anyhow::Result<
         let added = File::open(path).and_then(|file| seed.get_or_insert_with(FileSeed::default).add(file));
         added.with_context(|| format!("cannot read the seed {}", path.display()))?;
     }
-    let start = async |seed: Option<FileSeed>| {
-        let download = match seed {
-            Some(seed) => bucket.stat(&key).await.map(|info| bucket.get_changes(info, Arc::new(seed))),
-            None => bucket.get(&key).await,
-        };
-        download.with_context(|| terminal::escaped(text))
-    };
+    let start = async |seed| begin(&bucket, &key, seed).await.with_context(|| terminal::escaped(text));
     block_on(async {
         let Some(path) = output else {
             let (mut download, stdout) = (start(seed).await?, io::stdout());
@@ -137,9 +144,7 @@ fn get_object(args: &Args, text: &str, output: Option<&Path>) -> anyhow::Result<
         } else {
             let interrupted = interruption()?;
             let partial = Partial::open(path).with_context(cannot_save)?;
-            if !partial.is_empty() {
-                seed.get_or_insert_default().resume(partial.file().try_clone()?);
-            }
+            let seed = partial.resume(seed)?;
             let saving = async {
                 let download = start(seed).await?;
                 let bar = bar_for(&download);

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use quern_client::FileSeed;
 use rustix::{fs::OFlags, process::geteuid};
 
 pub fn hidden_beside(target: &Path, extension: &str) -> anyhow::Result<PathBuf> {
@@ -60,6 +61,14 @@ impl Partial {
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Adds what it has to the seed, if it has anything.
+    pub fn resume(&self, mut seed: Option<FileSeed>) -> io::Result<Option<FileSeed>> {
+        if !self.is_empty() {
+            seed.get_or_insert_default().resume(self.file.try_clone()?);
+        }
+        Ok(seed)
     }
 
     pub fn is_empty(&self) -> bool {

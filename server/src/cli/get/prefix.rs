@@ -13,7 +13,7 @@ use quern_proto::{Name, wire::NameItem};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
 
-use super::{partial::Partial, save};
+use super::{begin, partial::Partial, save};
 use crate::cli::{remote::dooms_the_rest, terminal};
 
 #[derive(Serialize)]
@@ -89,7 +89,7 @@ impl Folder<'_> {
             }
         }
         let partial = Partial::open(&path)?;
-        let download = self.bucket.get(&Key::Name(item.name.clone())).await?;
+        let download = begin(self.bucket, &Key::Name(item.name.clone()), partial.resume(None)?).await?;
         let info = save(download, partial, bar).await?;
         Ok(Some((path, ObjectInfo::new(info.id, info.size))))
     }

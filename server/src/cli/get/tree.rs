@@ -33,12 +33,16 @@ pub struct Workplace {
 
 impl Workplace {
     pub fn open(target: &Path) -> anyhow::Result<Self> {
-        let target = target.canonicalize().or_else(|_| std::path::absolute(target))?;
-        let target = PathBuf::from_iter(target.components());
+        // With its parent there, a `..` in the path cannot hide where it leads.
+        let target = PathBuf::from_iter(std::path::absolute(target)?.components());
+        let parent = target.parent().context("it has no parent")?;
+        fs::create_dir_all(parent)?;
+        let target = target.canonicalize().or_else(|_| {
+            Ok::<_, io::Error>(parent.canonicalize()?.join(target.file_name().unwrap_or_default()))
+        })?;
         let is_around_us = env::current_dir().is_ok_and(|current| current.starts_with(&target));
         ensure!(!is_around_us, "a tree replaces its folder, so that cannot be the current one or above it");
         let parent = target.parent().context("it has no parent")?;
-        fs::create_dir_all(parent)?;
         if let Ok(existing) = fs::symlink_metadata(&target) {
             ensure!(existing.is_dir(), "it is not a folder");
             ensure!(existing.dev() == parent.metadata()?.dev(), "it is a mount point: name a folder in it");

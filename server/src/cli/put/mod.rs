@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, stream};
-use quern_client::{Bucket, Key};
+use quern_client::Bucket;
 use quern_proto::{Name, wire::Stored};
 use quern_service::config::Interval;
 use serde::Serialize;
@@ -29,7 +29,7 @@ use self::{
     source::{Source, reading},
 };
 use super::{
-    remote::{Common, InBucket, block_on, dooms_the_rest},
+    remote::{Common, InBucket, KeyKind, block_on, dooms_the_rest},
     terminal::{self, Misuse},
 };
 
@@ -110,9 +110,9 @@ async fn put_all(args: &Args, bucket: &Bucket, inputs: Vec<Input>) -> anyhow::Re
     let bar = &terminal::transfer_bar(inputs.iter().map(|input| input.size_bytes).sum());
     let (retries, mut base) = (&Retries::new(args.retry_for, bar), None);
     if let Some(text) = &args.base {
-        let key = text.parse().map(Key::Id).or_else(|_| text.parse().map(Key::Name))?;
-        let info = retries.persist(async || bucket.stat(&key).await).await;
-        base = Some(info.with_context(|| format!("--base {}", terminal::escaped(text)))?.id);
+        let key = KeyKind::default().parse(text)?;
+        let found = retries.persist(async || bucket.base(bucket.stat(&key).await?.id).await).await;
+        base = Some(found.with_context(|| format!("--base {}", terminal::escaped(text)))?);
     }
     let sender = &Sender { bucket, retries, bar, base, is_whole: args.whole };
     let mut uploads = stream::iter(inputs.into_iter().enumerate())
@@ -186,7 +186,7 @@ fn open(path: &Path) -> io::Result<Opened> {
     })
 }
 
-/// As in a tar file, a name does not start with `/` or `./`.
+/// A name does not start with `/` or `./`.
 fn name_from_path(prefix: &str, path: &Path) -> anyhow::Result<Name> {
     let relative: PathBuf =
         path.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir)).collect();

@@ -5,7 +5,7 @@ use std::{cell::Cell, collections::HashMap, io::Read, sync::Arc};
 use futures_util::{TryStreamExt, stream};
 use indicatif::ProgressBar;
 use quern_client::{Base, Bucket, Error, Key, Resumable};
-use quern_proto::{Name, ObjectId, wire::Stored};
+use quern_proto::{Name, wire::Stored};
 
 use super::{
     earlier,
@@ -23,7 +23,7 @@ pub struct Sender<'a> {
     pub retries: &'a Retries,
     pub bar: &'a ProgressBar,
     /// The user's choice, which is not given up if it fails.
-    pub base: Option<ObjectId>,
+    pub base: Option<Base>,
     pub is_whole: bool,
 }
 
@@ -34,8 +34,8 @@ impl Sender<'_> {
         name: Option<&Name>,
         stream: impl Read + Send + 'static,
     ) -> Result<Stored, Error> {
-        match self.base {
-            Some(base) => self.bucket.put_changes(name, base, self.bar.wrap_read(stream), None).await,
+        match &self.base {
+            Some(base) => self.bucket.put_against(name, base, self.bar.wrap_read(stream), None).await,
             None => self.bucket.put(name, self.bar.wrap_read(stream), None).await,
         }
     }
@@ -67,8 +67,8 @@ impl Sender<'_> {
 
     async fn base_for(&self, name: Option<&Name>, source: &Arc<Source>) -> Result<Option<Base>, Error> {
         let may_have_versions = name.is_some() || matches!(**source, Source::Tree(_));
-        match self.base {
-            Some(chosen) => self.retries.persist(async || self.bucket.base(chosen).await).await.map(Some),
+        match &self.base {
+            Some(chosen) => Ok(Some(chosen.clone())),
             None if may_have_versions && !self.is_whole && source.size_bytes() >= COMPARED_FROM_BYTES => {
                 self.retries.persist(async || self.last_version(name, source).await).await
             }

@@ -89,18 +89,24 @@ impl Tree {
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let (before, after) = self.entries.split_at(self.entries.partition_point(|it| it.0 <= offset));
         if let Some((start, entry)) = before.last() {
-            let head = entry.head();
-            let Some(within) = (offset - start).checked_sub(head.len() as u64) else {
-                return (&head[(offset - start) as usize..]).read(buffer);
-            };
-            if let Kind::File(version) = &entry.kind
-                && within < version.size_bytes
-            {
-                let wanted = (version.size_bytes - within).min(buffer.len() as u64) as usize;
+            let (head, room_bytes) = (entry.head(), buffer.len() as u64);
+            let mut read_file = |version, wanted: usize, within| {
                 let read =
                     read_unchanged(&self.root.join(&entry.path), version, &mut buffer[..wanted], within);
-                let explain = |cause| io::Error::other(format!("{}: {cause}", entry.path.display()));
-                return read.map(|()| wanted).map_err(explain);
+                read.map_err(|cause| io::Error::other(format!("{}: {cause}", entry.path.display())))
+            };
+            match (&entry.kind, (offset - start).checked_sub(head.len() as u64)) {
+                (kind, None) => {
+                    if let Kind::File(version @ Version { size_bytes: 0, .. }) = kind {
+                        read_file(version, 0, 0)?;
+                    }
+                    return (&head[(offset - start) as usize..]).read(buffer);
+                }
+                (Kind::File(version), Some(within)) if within < version.size_bytes => {
+                    let wanted = (version.size_bytes - within).min(room_bytes) as usize;
+                    return read_file(version, wanted, within).map(|()| wanted);
+                }
+                _ => {}
             }
         }
         let end = after.first().map_or(self.size_bytes, |next| next.0);
@@ -201,5 +207,7 @@ mod tests {
 
         fs::write(folder.path().join("nn"), "longer").unwrap();
         assert!(read_in(512).unwrap_err().to_string().starts_with("nn: it changed"));
+        fs::write(folder.path().join("n"), "was empty").unwrap();
+        assert!(read_in(512).unwrap_err().to_string().starts_with("n: it changed"));
     }
 }
