@@ -5,9 +5,10 @@ use axum::{
     extract::State,
     response::{AppendHeaders, IntoResponse, Response},
 };
+use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use quern_service::{
-    Caller, Listed, Readable,
+    Caller, Error, Listed, OriginError, Readable,
     image::{Digest, INDEX_TYPE, Repository},
     registry,
 };
@@ -58,12 +59,15 @@ pub async fn referrers(
     subject: Digest,
     asked: &Asked,
 ) -> Result<Response, Problem> {
-    let (mut manifests, last) = {
-        // After NAME_UNKNOWN, clients would not fall back on tags.
-        registry::referrers(&bucket, repository, subject, &asked.last)
-            .await
-            .map_err(|error| unknown("UNSUPPORTED", error))?
+    // After this code, clients look for the tag that stands in for the list, of which a mirror may have a copy.
+    let refuse = |error| match error {
+        Error::Origin(OriginError::Down(_)) => {
+            Problem::new(StatusCode::NOT_FOUND, "UNSUPPORTED", "the origin is down")
+        }
+        error => unknown("UNSUPPORTED", error),
     };
+    let (mut manifests, last) =
+        registry::referrers(&bucket, repository, subject, &asked.last).await.map_err(refuse)?;
     let wanted = asked.artifact_type.as_deref().filter(|wanted| !wanted.is_empty());
     // A media type has no spaces, so each stood for a plus.
     manifests.retain(|entry| wanted.is_none_or(|wanted| entry["artifactType"] == wanted.replace(' ', "+")));
