@@ -82,6 +82,7 @@ async fn tags_and_repositories_are_listed_in_pages_and_a_delete_by_digest_takes_
     ] {
         daemon.push_image(repository, tag, &[layer]).await;
     }
+    daemon.store("/v1/buckets/images/names/team/app:a/no tag", b"").await;
     let tags = async |query: &str| follow(&daemon, &format!("{APP}/tags/list{query}"), "tags").await;
     assert_eq!(tags("?n=2").await, ["a", "b", "c"]);
     assert_eq!(tags("?last=a").await, ["b", "c"]);

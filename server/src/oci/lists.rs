@@ -9,7 +9,7 @@ use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use quern_service::{
     Caller, Error, Listed, OriginError, Readable,
-    image::{Digest, INDEX_TYPE, Repository},
+    image::{Digest, INDEX_TYPE, Repository, Tag},
     registry,
 };
 use serde_json::json;
@@ -46,9 +46,11 @@ pub async fn tags(
     name: &str,
     asked: &Asked,
 ) -> Result<Response, Problem> {
-    let Listed { items, has_more, .. } =
+    let Listed { mut items, has_more, .. } =
         registry::tags(&bucket, repository, &asked.last, limit_of(asked)).await?;
     let link = link(&format!("/v2/{name}/tags/list"), asked, items.last().filter(|_| has_more));
+    // Another protocol may have stored any name there.
+    items.retain(|text| text.parse::<Tag>().is_ok());
     Ok((link, Json(json!({ "name": name, "tags": items }))).into_response())
 }
 
