@@ -45,8 +45,7 @@ impl<'a> BodyReader<'a> {
         self.read_into(row, &mut body).map(|()| body)
     }
 
-    /// The same, into memory of the body's size.
-    pub fn read_into(&mut self, row: &SlotRow, body: &mut [u8]) -> Result<()> {
+    fn read_into(&mut self, row: &SlotRow, body: &mut [u8]) -> Result<()> {
         let read = match row.offset {
             Some(offset) => {
                 self.open(row.position.file()).and_then(|it| read_body(it, row.position, offset, body))
@@ -56,7 +55,7 @@ impl<'a> BodyReader<'a> {
         read.map_err(Error::or_damage)
     }
 
-    /// As [`Self::read_into`], but the caller must check what it decodes to.
+    /// Into memory of the body's size. The caller must check what it decodes to.
     pub fn read_unchecked(&mut self, row: &SlotRow, body: &mut [u8]) -> Result<()> {
         match row.offset {
             Some(offset) => read_unchecked(self.open(row.position.file())?, row.position, offset, body),
