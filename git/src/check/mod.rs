@@ -65,7 +65,10 @@ pub fn fsck(path: &Path, crew: &Crew) -> Result<Checked> {
         crew.step("walk", || History::walk(&repository, &objects, &roots, crew, &findings))?;
     }
     let bytes = objects.entries.iter().fold(0_u64, |bytes, entry| bytes.saturating_add(entry.size));
-    Ok(Checked { objects: objects.entries.len() as u64, bytes, findings: findings.into_list() })
+    let checked = Checked { objects: objects.entries.len() as u64, bytes, findings: findings.into_list() };
+    // Freeing each entry takes a while, and a command has ended by then.
+    rayon::spawn(move || drop(objects));
+    Ok(checked)
 }
 
 /// Of the files that only speed Git up, the checksums.

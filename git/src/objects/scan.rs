@@ -29,6 +29,7 @@ use crate::{
 
 /// The entries that begin within so many bytes are read together.
 const SLAB_BYTES: u64 = 256 << 10;
+const WRONG_ENDS: &str = "its header or its checksum is wrong";
 
 pub struct Pack<'a> {
     pub hash: HashKind,
@@ -59,6 +60,17 @@ impl Contents {
         };
         self.offsets[..self.by_offset.len()].binary_search(&base_offset).ok()
     }
+}
+
+pub fn check_checksum(hash: HashKind, path: &Path, findings: &Findings) -> io::Result<()> {
+    let (file, mut hasher, mut stated) = (File::open(path)?, Hasher::new(hash), Vec::new());
+    let end = file.metadata()?.len().saturating_sub(hash.bytes() as u64);
+    io::copy(&mut BufReader::with_capacity(SLAB_BYTES as usize, (&file).take(end)), &mut hasher)?;
+    (&file).take(hash.bytes() as u64).read_to_end(&mut stated)?;
+    if hasher.finish().is_none_or(|found| found.as_bytes() != stated) {
+        findings.damage(path.display(), WRONG_ENDS);
+    }
+    Ok(())
 }
 
 impl Pack<'_> {
@@ -107,38 +119,26 @@ impl Pack<'_> {
             let start = slabs.last().map_or(0, |last: &Range<usize>| last.end);
             slabs.push(start..start + run.len());
         }
-        let (is_whole, scanned) = rayon::join(
-            || self.is_whole(end, checksum, contents.by_offset.len()),
-            || {
-                slabs
-                    .into_par_iter()
-                    .map(|slab| self.scan_slab(&contents, slab, allowance, findings))
-                    .collect::<Result<Vec<_>>>()
-            },
-        );
-        if !is_whole.map_err(Error::at(self.path))? {
-            findings.damage(self.path.display(), "its header or its checksum is wrong");
+        if !self.is_indexed(end, checksum, contents.by_offset.len()).map_err(Error::at(self.path))? {
+            findings.damage(self.path.display(), WRONG_ENDS);
         }
+        let scanned = slabs.into_par_iter().map(|slab| self.scan_slab(&contents, slab, allowance, findings));
+        let scanned = scanned.collect::<Result<Vec<_>>>()?;
         entries.reserve(contents.by_offset.len());
-        for (entry, base_size) in scanned?.into_iter().flatten() {
+        for (entry, base_size) in scanned.into_iter().flatten() {
             entries.push(entry);
             base_sizes.push(base_size);
         }
         Ok(())
     }
 
-    fn is_whole(&self, end: u64, checksum: Id, count: usize) -> io::Result<bool> {
-        let (mut hasher, mut head, mut stated) =
-            (Hasher::new(self.hash), [0; PACK_HEAD_BYTES as usize], vec![0; self.hash.bytes()]);
+    fn is_indexed(&self, end: u64, checksum: Id, count: usize) -> io::Result<bool> {
+        let (mut head, mut stated) = ([0; PACK_HEAD_BYTES as usize], vec![0; self.hash.bytes()]);
         self.file.read_exact_at(&mut head, 0)?;
         self.file.read_exact_at(&mut stated, end)?;
-        io::copy(
-            &mut BufReader::with_capacity(SLAB_BYTES as usize, Span { file: self.file, rest: 0..end }),
-            &mut hasher,
-        )?;
         let has_head = matches!(&head[..8], b"PACK\0\0\0\x02" | b"PACK\0\0\0\x03")
             && head[8..] == (count as u32).to_be_bytes();
-        Ok(has_head && stated == checksum.as_bytes() && hasher.finish() == Some(checksum))
+        Ok(has_head && stated == checksum.as_bytes())
     }
 
     fn scan_slab(

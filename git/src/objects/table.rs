@@ -44,25 +44,30 @@ fn first_bytes(prefix: u64) -> usize {
 impl Objects {
     /// Checks all but the ids. Up to `keep_bytes` of the inflated entries stay in memory.
     pub fn read(hash: HashKind, files: Files, keep_bytes: u64, findings: &Findings) -> Result<Self> {
+        // One core hashes a pack, which takes longer than all the rest of a large one.
+        let check = |path: &PathBuf| scan::check_checksum(hash, path, findings).map_err(Error::at(path));
+        let (checked, objects) = rayon::join(
+            || files.packs.par_iter().try_for_each(check),
+            || Self::list(hash, &files, keep_bytes, findings),
+        );
+        checked.and(objects)
+    }
+
+    fn list(hash: HashKind, files: &Files, keep_bytes: u64, findings: &Findings) -> Result<Self> {
         let (allowance, mut sources, mut entries, mut base_sizes) =
             (Allowance(keep_bytes.into()), Vec::new(), Vec::new(), Vec::new());
-        for path in files.packs {
-            let file = File::open(&path).map_err(Error::at(&path))?;
-            let pack = scan::Pack {
-                hash,
-                path: &path,
-                file: &file,
-                source: sources.len() as u32,
-                first: entries.len(),
-            };
+        for path in &files.packs {
+            let file = File::open(path).map_err(Error::at(path))?;
+            let pack =
+                scan::Pack { hash, path, file: &file, source: sources.len() as u32, first: entries.len() };
             pack.scan(&allowance, findings, &mut entries, &mut base_sizes)?;
-            sources.push(Source { path, pack: Some(file) });
+            sources.push(Source { path: path.clone(), pack: Some(file) });
         }
         let read_loose = |(index, (id, path)): (usize, &(Id, PathBuf))| {
             loose::scan(*id, path, (sources.len() + index) as u32, &allowance, findings)
         };
         entries.extend(files.loose.par_iter().enumerate().map(read_loose).collect::<Result<Vec<_>>>()?);
-        sources.extend(files.loose.into_iter().map(|(_, path)| Source { path, pack: None }));
+        sources.extend(files.loose.iter().map(|(_, path)| Source { path: path.clone(), pack: None }));
         if entries.len() >= NONE as usize {
             return Err(Error::Refused("it has more than 4 billion objects".into()));
         }
