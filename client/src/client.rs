@@ -188,6 +188,12 @@ impl Client {
         self.get_json::<ProblemList>("/v1/problems").await.map(|list| list.items)
     }
 
+    /// Ends with any answer or failure, so it goes on only while the daemon is silent.
+    #[doc(hidden)]
+    pub async fn knock(&self) {
+        _ = self.call(Method::GET, "/healthz").await;
+    }
+
     /// The daemon's metrics, in Prometheus' text format.
     pub async fn metrics(&self) -> Result<String, Error> {
         let text = read_body(self.call(Method::GET, "/metrics").await?).await?;

@@ -10,10 +10,7 @@ use quern_proto::{
 };
 use serde_json::json;
 
-use super::{
-    remote::{Common, block_on},
-    terminal,
-};
+use super::{remote::Common, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,10 +42,10 @@ enum Action {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.action {
         Action::Ls { name, common } => {
-            print(&block_on(describe(&common.remote.client()?, name))?, common.json)?
+            print(&common.remote.run(describe(&common.remote.client()?, name))?, common.json)?
         }
         Action::Rm { name, force, common } => {
-            block_on(delete(&common.remote.client()?, &name, force))?;
+            common.remote.run(delete(&common.remote.client()?, &name, force))?;
             if common.json {
                 terminal::print_json(&json!({ "removed": name }))?;
             }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use quern_proto::{BucketName, Name};
 
 use super::{
-    remote::{Common, InBucket, KeyKind, block_on},
+    remote::{Common, InBucket, KeyKind},
     terminal,
 };
 
@@ -31,7 +31,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (source, from) = (args.kind.parse(&args.source)?, args.bucket.bucket);
     let to = args.common.remote.client()?.bucket(args.to_bucket.unwrap_or_else(|| from.clone()));
-    let item = block_on(async { Ok(to.copy(&args.name, &from, &source).await?) })?;
+    let item = args.common.remote.run(async { Ok(to.copy(&args.name, &from, &source).await?) })?;
     if args.common.json {
         terminal::print_json(&item)?;
     } else {

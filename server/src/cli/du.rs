@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     bucket,
-    remote::{Common, DEFAULT_BUCKET, block_on},
+    remote::{Common, DEFAULT_BUCKET},
     terminal,
 };
 
@@ -29,7 +29,7 @@ pub struct Args {
 
 pub fn run(Args { prefixes, common, bucket }: Args) -> anyhow::Result<ExitCode> {
     let client = common.remote.client()?;
-    let rows = block_on(async {
+    let rows = common.remote.run(async {
         let scopes = if prefixes.is_empty() {
             Vec::from_iter(
                 bucket::describe(&client, bucket).await?.into_iter().map(|it| UsageScope::new(it.name, None)),

@@ -7,7 +7,7 @@ use quern_client::Client;
 use quern_proto::wire::{JobKind, JobProgress, JobReport, JobRun, ScrubReport};
 
 use super::{
-    remote::{Common, block_on},
+    remote::Common,
     terminal::{self, Misuse, size},
 };
 use crate::native::backup_dir;
@@ -31,7 +31,7 @@ pub struct BackupArgs {
 
 pub fn run(job: JobKind, Args { common }: Args) -> anyhow::Result<ExitCode> {
     let client = common.remote.client()?;
-    block_on(async { finish(&client, client.start_job(job).await?, common.json).await })
+    common.remote.run(async { finish(&client, client.start_job(job).await?, common.json).await })
 }
 
 pub fn run_backup(BackupArgs { dir, update, common }: BackupArgs) -> anyhow::Result<ExitCode> {
@@ -39,7 +39,7 @@ pub fn run_backup(BackupArgs { dir, update, common }: BackupArgs) -> anyhow::Res
     let client = common.remote.client()?;
     let dir = std::path::absolute(dir)?;
     let dir = dir.to_str().context("the folder's path is not UTF-8")?;
-    block_on(async {
+    common.remote.run(async {
         let run = if update { client.start_backup_update(dir).await } else { client.start_backup(dir).await };
         finish(&client, run?, common.json).await
     })

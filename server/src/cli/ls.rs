@@ -8,7 +8,7 @@ use quern_proto::wire::HoldKind;
 use serde_json::json;
 
 use super::{
-    remote::{Common, InBucket, block_on},
+    remote::{Common, InBucket},
     terminal,
 };
 
@@ -35,12 +35,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let bucket = args.bucket.open(&args.common.remote)?;
     let prefix = args.prefix.as_deref().unwrap_or_default();
     if args.local {
-        return block_on(list_copies(&bucket, prefix, args.common.json));
+        return args.common.remote.run(list_copies(&bucket, prefix, args.common.json));
     } else if args.pins {
-        return block_on(list_pins(&bucket, args.common.json));
+        return args.common.remote.run(list_pins(&bucket, args.common.json));
     }
     let lists_objects = args.ids || args.prefix.is_none();
-    block_on(async {
+    args.common.remote.run(async {
         let mut named = HashSet::new();
         let mut names = bucket.names(prefix);
         while !args.ids

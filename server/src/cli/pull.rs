@@ -8,7 +8,7 @@ use quern_client::Error;
 use quern_proto::wire::HoldKind;
 
 use super::{
-    remote::{AnyKind, Common, InBucket, block_on},
+    remote::{AnyKind, Common, InBucket},
     terminal,
 };
 
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let pulled = bucket.hold(kind, &key).pull().await;
         anyhow::Ok((key, pulled))
     });
-    block_on(async {
+    args.common.remote.run(async {
         // First, so that the later ones cannot push the earlier ones out.
         for (kind, prefix) in pins.iter().filter(|_| args.pin || args.unpin) {
             if args.pin { bucket.pin(*kind, prefix).await? } else { bucket.unpin(*kind, prefix).await? }

@@ -1,16 +1,19 @@
 //! The flags that every command which talks to a daemon shares.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, sync::OnceLock, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quern_client::{Bucket, Client, Error, Key};
 use quern_proto::{BucketName, NameError, wire::HoldKind};
+use tokio::time::{sleep, timeout};
 
 use super::terminal::Misuse;
 
 pub const DEFAULT_BUCKET: &str = "default";
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:7070";
+const KNOCK_EVERY: Duration = Duration::from_secs(20);
+const KNOCKS: u32 = 3;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -20,6 +23,9 @@ pub struct Remote {
     pub server: String,
     #[command(flatten)]
     credentials: Credentials,
+    /// Made once, since the CA's file may be a pipe.
+    #[arg(skip)]
+    client: OnceLock<Client>,
 }
 
 #[derive(clap::Args)]
@@ -64,7 +70,31 @@ impl Remote {
     }
 
     pub fn client(&self) -> anyhow::Result<Client> {
-        self.credentials.client(&self.server)
+        let client = self.client.get().cloned().map_or_else(|| self.credentials.client(&self.server), Ok)?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
+    /// Runs a command's requests. They may take any time, so long as the daemon shows that it lives.
+    pub fn run<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        block_on(async {
+            tokio::select! {
+                biased;
+                outcome = work => outcome,
+                error = self.until_silent(KNOCK_EVERY) => error,
+            }
+        })
+    }
+
+    /// The system accepts connections for a daemon that has stopped, and keeps them alive.
+    async fn until_silent<T>(&self, period: Duration) -> anyhow::Result<T> {
+        sleep(period).await;
+        let (client, mut misses) = (self.client()?, 0);
+        // Counted in parts, so that a command which was suspended loses only one of them.
+        while misses < KNOCKS {
+            let (knocked, ()) = tokio::join!(timeout(period, client.knock()), sleep(period));
+            misses = if knocked.is_ok() { 0 } else { misses + 1 };
+        }
+        bail!("the daemon takes connections, but has not answered for {:?}", KNOCKS * period)
     }
 }
 
@@ -134,7 +164,6 @@ pub fn dooms_the_rest(error: &anyhow::Error) -> bool {
     }
 }
 
-/// Runs a command's requests.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
@@ -142,4 +171,32 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     // if a thread is detached just as it does.
     runtime.shutdown_timeout(Duration::from_millis(200));
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_daemon_that_answers_nothing_is_given_up() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = listener.local_addr().unwrap().to_string();
+        let remote = Remote {
+            server,
+            credentials: Credentials { token: None, ca_cert: None },
+            client: OnceLock::new(),
+        };
+        let watching = remote.until_silent::<()>(Duration::from_millis(200));
+        tokio::pin!(watching);
+        // As one that restarts, it hangs up on each.
+        for _ in 0..2 * KNOCKS {
+            tokio::select! {
+                accepted = listener.accept() => drop(accepted),
+                _ = &mut watching => panic!("it was given up"),
+            }
+        }
+        assert!(watching.await.unwrap_err().to_string().contains("has not answered"));
+    }
 }

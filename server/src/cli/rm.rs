@@ -9,7 +9,7 @@ use quern_service::config::Period;
 use serde_json::json;
 
 use super::{
-    remote::{AnyKind, Common, InBucket, block_on},
+    remote::{AnyKind, Common, InBucket},
     terminal::{self, Misuse},
 };
 
@@ -45,9 +45,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let keys = args.keys.iter().map(|text| args.kind.parse(text)).collect::<anyhow::Result<Vec<_>>>()?;
     let bucket = args.bucket.open(&args.common.remote)?;
     if let Some(prefix) = &args.prefix {
-        return block_on(remove_prefix(&args, &bucket, prefix));
+        return args.common.remote.run(remove_prefix(&args, &bucket, prefix));
     }
-    block_on(async {
+    args.common.remote.run(async {
         let mut removed_all = true;
         if args.all {
             bucket.purge().await?;

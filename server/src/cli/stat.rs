@@ -6,7 +6,7 @@ use anyhow::Context;
 use quern_client::{Bucket, ObjectInfo};
 
 use super::{
-    remote::{Common, InBucket, KeyKind, block_on},
+    remote::{Common, InBucket, KeyKind},
     terminal,
 };
 
@@ -29,7 +29,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let key = args.kind.parse(&args.key)?;
     let bucket = args.bucket.open(&args.common.remote)?;
-    block_on(async {
+    args.common.remote.run(async {
         let info = bucket.stat(&key).await.with_context(|| terminal::escaped(&args.key))?;
         if args.chunks {
             print_chunks(&bucket, &info, args.common.json).await?;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{
-    remote::{Common, block_on},
+    remote::Common,
     terminal::{self, size},
 };
 use crate::status::breakdown::Breakdown;
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(Args { common }: Args) -> anyhow::Result<ExitCode> {
-    let stats = block_on(async { Ok(common.remote.client()?.stats().await?) })?;
+    let stats = common.remote.run(async { Ok(common.remote.client()?.stats().await?) })?;
     if common.json {
         terminal::print_json(&stats)?;
     } else {

@@ -23,7 +23,7 @@ use tokio::{
 
 use self::{partial::Partial, prefix::Folder, tree::Workplace};
 use super::{
-    remote::{Common, InBucket, KeyKind, block_on},
+    remote::{Common, InBucket, KeyKind},
     terminal::{self, Misuse},
 };
 
@@ -69,7 +69,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn get_prefix(args: &Args, prefix: &str, root: &Path) -> anyhow::Result<ExitCode> {
     let folder = Folder { bucket: &args.bucket.open(&args.common.remote)?, prefix, root };
-    block_on(async {
+    args.common.remote.run(async {
         let interrupted = interruption()?;
         tokio::select! {
             saved_all = folder.fill(args.jobs.into(), args.common.json) => saved_all.map(terminal::exit_code),
@@ -81,7 +81,7 @@ fn get_prefix(args: &Args, prefix: &str, root: &Path) -> anyhow::Result<ExitCode
 fn get_tree(args: &Args, text: &str, folder: &Path) -> anyhow::Result<ExitCode> {
     let (key, bucket) = (args.kind.parse(text)?, args.bucket.open(&args.common.remote)?);
     let cannot_save = || format!("cannot save {}", folder.display());
-    block_on(async {
+    args.common.remote.run(async {
         let download = bucket.get(&key).await.with_context(|| terminal::escaped(text))?;
         let (info, interrupted) = (download.info().clone(), interruption()?);
         let workplace = Workplace::open(folder).with_context(cannot_save)?;
@@ -126,7 +126,7 @@ fn get_object(args: &Args, text: &str, output: Option<&Path>) -> anyhow::Result<
         added.with_context(|| format!("cannot read the seed {}", path.display()))?;
     }
     let start = async |seed| begin(&bucket, &key, seed).await.with_context(|| terminal::escaped(text));
-    block_on(async {
+    args.common.remote.run(async {
         let Some(path) = output else {
             let (mut download, stdout) = (start(seed).await?, io::stdout());
             let bar = if stdout.is_terminal() { ProgressBar::hidden() } else { bar_for(&download) };

@@ -29,7 +29,7 @@ use self::{
     source::{Source, reading},
 };
 use super::{
-    remote::{Common, InBucket, KeyKind, block_on, dooms_the_rest},
+    remote::{Common, InBucket, KeyKind, dooms_the_rest},
     terminal::{self, Misuse},
 };
 
@@ -101,7 +101,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     let bucket = args.bucket.open(&args.common.remote)?;
     let inputs = if args.tree { Inputs::trees(&args.paths) } else { Inputs::files(&args.paths) };
-    let stored_all = block_on(put_all(&args, &bucket, inputs.list))?;
+    let stored_all = args.common.remote.run(put_all(&args, &bucket, inputs.list))?;
     inputs.left_out.report();
     Ok(terminal::exit_code(stored_all && !inputs.has_failed))
 }
