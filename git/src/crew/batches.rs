@@ -12,6 +12,9 @@ use crate::{
     types::error::{Error, Result},
 };
 
+/// One thread prepares a batch, so a desk full of small objects would keep the card waiting.
+const ENOUGH_OBJECTS: usize = 1 << 15;
+
 /// Items that each need some objects.
 pub trait Task: Sync {
     type Output: Send;
@@ -81,7 +84,7 @@ impl<T: Task> Planner<'_, T> {
         self.batches += 1;
         let (start, present) = (self.next_item, 2 * self.batches);
         let (mut needed, mut chains, mut used) = (Vec::new(), Vec::new(), 0_u64);
-        while self.next_item < self.task.items() {
+        while self.next_item < self.task.items() && !(is_for_desk && chains.len() >= ENOUGH_OBJECTS) {
             let (is_forced, before) = (!is_for_desk && self.next_item == start, (needed.len(), chains.len()));
             let mut suits = true;
             for index in self.task.needs(self.next_item) {

@@ -303,12 +303,21 @@ impl Built<'_, '_> {
 mod tests {
     use std::{env, fs, path::PathBuf};
 
+    use fastrand::Rng;
+
     use super::*;
     use crate::{
         card::driver::Driver,
         tests::{PATIENCE, opener},
         types::git::Kind,
     };
+
+    fn with_desk(test: impl FnOnce(&mut Desk)) {
+        let (driver, bytes) = (Driver::open(&opener(), 0, PATIENCE).unwrap(), 2 << 20);
+        let (memory, stream) = (driver.allocate(bytes).unwrap(), driver.stream().unwrap());
+        let mut staging = HostMemory::new(1 << 16, Some(&driver)).unwrap();
+        test(&mut Desk { stream: &stream, memory: memory.address, bytes, staging: &mut staging });
+    }
 
     /// One half of the collision that Leurent and Peyrin published in 2020, from the package of the CPU path's SHA-1.
     fn colliding_message() -> Option<Vec<u8>> {
@@ -319,31 +328,73 @@ mod tests {
         packages.find_map(|package| fs::read(package.path().join("tests/data/sha-mbles-1.bin")).ok())
     }
 
+    /// Steps of up to `longest` bytes, and what they make.
+    fn random_delta(rng: &mut Rng, base: &[u8], longest: usize) -> (Vec<u8>, Vec<u8>) {
+        let (mut steps, mut made) = (Vec::new(), Vec::new());
+        while made.len() < base.len().min(1000 * longest) {
+            let length = rng.usize(1..=longest.min(base.len()));
+            let start = rng.usize(..=base.len() - length);
+            if length < 0x80 && rng.bool() {
+                steps.extend([&[length as u8], &base[start..][..length]].concat());
+            } else {
+                let fields = (start | length << 32).to_le_bytes();
+                let code = (0..7).fold(0x80, |code, byte| code | u8::from(fields[byte] != 0) << byte);
+                steps.extend([code].into_iter().chain(fields).filter(|&byte| byte != 0));
+            }
+            made.extend(&base[start..][..length]);
+        }
+        (steps, made)
+    }
+
+    #[test]
+    fn a_chain_of_deltas_is_made_exactly_whatever_the_length_of_their_steps() {
+        let mut rng = Rng::with_seed(1);
+        let whole = Vec::from_iter((0..70_000).map(|_| rng.u8(..)));
+        let mut chain = vec![(whole.clone(), whole)];
+        for longest in [70_000, 3000, 127, 20, 9, 1] {
+            chain.push(random_delta(&mut rng, &chain[chain.len() - 1].1, longest));
+        }
+        let recipes = Vec::from_iter(chain.iter().zip(0_u32..).map(|((bytes, made), number)| Recipe {
+            kind: Kind::Blob,
+            size: made.len() as u32,
+            base: number.checked_sub(1),
+            bytes,
+            is_needed: true,
+        }));
+        with_desk(|desk| {
+            let mut records = vec![Record::zeroed(); chain.len()];
+            desk.build(&recipes, Purpose::Ids).unwrap();
+            desk.fetch(scratch_bytes(desk.bytes), &mut records).unwrap();
+            for (number, (record, (_, made))) in records.iter().zip(&chain).enumerate() {
+                let mut found = vec![0_u8; made.len() + 1];
+                desk.fetch(record.start as usize, &mut found).unwrap();
+                assert!(found == [made, &[0x80][..]].concat(), "{number}");
+            }
+        });
+    }
+
     /// No known collision begins with an object's header, so the message is laid over one.
     #[test]
     fn a_sha1_collision_is_noticed() {
         let Some(mut message) = colliding_message() else {
             return eprintln!("SKIPPED: cargo's copy of sha1dc was not found");
         };
-        let driver = Driver::open(&opener(), 0, PATIENCE).unwrap();
-        let (memory, stream) = (driver.allocate(1 << 20).unwrap(), driver.stream().unwrap());
-        let mut staging = HostMemory::new(1 << 16, Some(&driver)).unwrap();
-        let mut desk =
-            Desk { stream: &stream, memory: memory.address, bytes: 1 << 20, staging: &mut staging };
-        for is_suspect in [true, false] {
-            let recipe = Recipe {
-                kind: Kind::Blob,
-                size: message.len() as u32,
-                base: None,
-                bytes: &message,
-                is_needed: true,
-            };
-            let mut built = desk.build(&[recipe], Purpose::Ids).unwrap();
-            let mut records = [Record::zeroed()];
-            built.desk.fetch(scratch_bytes(1 << 20), &mut records).unwrap();
-            built.desk.send(records[0].start as usize / 64 * 64, [&message[..]], Vec::new()).unwrap();
-            assert_eq!(built.ids(HashKind::Sha1).unwrap()[0].is_none(), is_suspect);
-            message[0] ^= 1;
-        }
+        with_desk(|desk| {
+            for is_suspect in [true, false] {
+                let recipe = Recipe {
+                    kind: Kind::Blob,
+                    size: message.len() as u32,
+                    base: None,
+                    bytes: &message,
+                    is_needed: true,
+                };
+                let mut built = desk.build(&[recipe], Purpose::Ids).unwrap();
+                let mut records = [Record::zeroed()];
+                built.desk.fetch(scratch_bytes(built.desk.bytes), &mut records).unwrap();
+                built.desk.send(records[0].start as usize / 64 * 64, [&message[..]], Vec::new()).unwrap();
+                assert_eq!(built.ids(HashKind::Sha1).unwrap()[0].is_none(), is_suspect);
+                message[0] ^= 1;
+            }
+        });
     }
 }

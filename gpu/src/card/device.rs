@@ -37,7 +37,7 @@ impl Kernel {
     pub const REBUILD_CHUNKS: Self = Self { name: "rebuild_chunks", threads: 256 };
     pub const TURN_PLANES: Self = Self { name: "turn_planes", threads: 256 };
     pub const COPY_EXTENTS: Self = Self { name: "copy_extents", threads: 256 };
-    pub const MAKE_OBJECTS: Self = Self { name: "make_objects", threads: 128 };
+    pub const MAKE_OBJECTS: Self = Self { name: "make_objects", threads: 256 };
     pub const SHA1_OBJECTS: Self = Self { name: "sha1_objects", threads: 32 };
     pub const FIND_COLLISIONS: Self = Self { name: "find_collisions", threads: 128 };
     pub const SHA256_OBJECTS: Self = Self { name: "sha256_objects", threads: 32 };
