@@ -28,6 +28,7 @@ use crate::{
 
 pub(super) struct Downloads {
     mode: Mode,
+    cores: usize,
     fleet: Arc<Fleet>,
     router: Router,
     buffers: DownloadBuffers,
@@ -36,7 +37,7 @@ pub(super) struct Downloads {
 
 impl Downloads {
     pub fn new(mode: Mode, fleet: Arc<Fleet>, cores: usize, observer: Arc<dyn Observer>) -> Self {
-        Self { mode, fleet, router: Router::new(cores), buffers: DownloadBuffers::default(), observer }
+        Self { mode, cores, fleet, router: Router::new(cores), buffers: DownloadBuffers::default(), observer }
     }
 
     pub fn buffer(&self, bytes: usize) -> Result<DownloadBuffer, Error> {
@@ -63,9 +64,11 @@ impl Downloads {
         let path = match self.mode {
             _ if !self.fleet.has_gpu() => Path::Cpu,
             Mode::Gpu => Path::Gpu,
+            // Then the socket sets the pace, and it copies sooner what a core has just had in its cache.
+            _ if ahead_bytes <= self.cores.saturating_mul(bytes) && self.router.is_cpu_at_ease() => Path::Cpu,
             _ => self.router.choose(bytes),
         };
-        Decoding { downloads: self, bytes, path }
+        Decoding { downloads: self, bytes, path, started: Instant::now() }
     }
 }
 
@@ -74,6 +77,8 @@ pub struct Decoding<'a> {
     downloads: &'a Downloads,
     bytes: usize,
     path: Path,
+    /// Before its bodies are read, which the CPU's time includes too.
+    started: Instant,
 }
 
 fn thread_cpu_time() -> Duration {
@@ -106,12 +111,11 @@ impl Decoding<'_> {
         if !is_in_order || end > buffer.len() {
             return false;
         }
-        let started = Instant::now();
         let (parcel, outcome) = Parcel::new(std::mem::take(buffer), chunks, batch_share);
         self.downloads.fleet.unpack(parcel);
         let is_sound;
         (*buffer, is_sound) = outcome.recv().unwrap_or_default();
-        self.downloads.router.learn_gpu(&[self.bytes], started.elapsed(), Duration::ZERO, 1);
+        self.downloads.router.learn_gpu(&[self.bytes], self.started.elapsed(), Duration::ZERO, 1);
         if is_sound {
             self.downloads.observer.download(Path::Gpu, self.bytes as u64);
         }

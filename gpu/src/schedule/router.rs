@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{memory::staging::SEGMENT_BYTES, types::report::Path};
@@ -23,6 +23,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const MEMORY_SAMPLES: f64 = 8.0;
 const MEMORY: Duration = Duration::from_secs(1);
 const LOAD_PERIOD: Duration = Duration::from_millis(50);
+const EASY_LOAD: f64 = 0.5;
+/// Plain bodies are read, decoded and checked in less, and those of a lens are not.
+const LIGHT_CORE_SECONDS_PER_BYTE: f64 = 2e-9;
 
 pub(crate) struct Router {
     cores: f64,
@@ -85,8 +88,8 @@ impl Router {
         Self { cores: cores as f64, state: Mutex::new(state) }
     }
 
-    pub fn choose(&self, bytes: usize) -> Path {
-        let now = Instant::now();
+    /// With a recent `load`.
+    fn state_at(&self, now: Instant) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         let (sampled, used) = state.load_sample;
         if now - sampled > LOAD_PERIOD {
@@ -95,7 +98,17 @@ impl Router {
                 / self.cores)
                 .min(1.0);
         }
-        state.choose(bytes, now)
+        state
+    }
+
+    pub fn choose(&self, bytes: usize) -> Path {
+        let now = Instant::now();
+        self.state_at(now).choose(bytes, now)
+    }
+
+    /// Whether most cores are idle, and this work is light for them.
+    pub fn is_cpu_at_ease(&self) -> bool {
+        self.state_at(Instant::now()).is_cpu_at_ease()
     }
 
     pub fn enqueue(&self, path: Path, bytes: usize) {
@@ -144,6 +157,10 @@ impl PathState {
 }
 
 impl State {
+    fn is_cpu_at_ease(&self) -> bool {
+        self.load < EASY_LOAD && self.core_seconds_per_byte.value < LIGHT_CORE_SECONDS_PER_BYTE
+    }
+
     fn cost(&self, path: Path, bytes: usize) -> Option<f64> {
         let (class, counted_bytes) = size_class(bytes);
         let known = &self.paths[path as usize];
@@ -241,6 +258,17 @@ mod tests {
                 (0..100).filter(|&round| state.choose(SEGMENT_BYTES, later(round)) != known).count(),
                 1
             );
+        }
+    }
+
+    #[test]
+    fn only_idle_cores_with_light_work_are_at_ease() {
+        for (load, seconds_per_byte, is_at_ease) in
+            [(0.3, 1e-9, true), (0.7, 1e-9, false), (0.3, 1e-8, false)]
+        {
+            let Machine { mut state, now, .. } = Machine::new(load);
+            state.core_seconds_per_byte.learn(seconds_per_byte, now);
+            assert_eq!(state.is_cpu_at_ease(), is_at_ease);
         }
     }
 
