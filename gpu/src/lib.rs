@@ -14,7 +14,8 @@ mod tests;
 mod types;
 mod work;
 
-/// For the crate that checks and repacks Git repositories.
+/// For the crate that checks and repacks Git repositories, and not offered to other programs.
+#[doc(hidden)]
 pub mod git {
     pub use crate::{
         card::desk::{Built, Desk},
