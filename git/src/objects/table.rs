@@ -44,7 +44,7 @@ fn first_bytes(prefix: u64) -> usize {
 impl Objects {
     /// Checks all but the ids. Up to `keep_bytes` of the inflated entries stay in memory.
     pub fn read(hash: HashKind, files: Files, keep_bytes: u64, findings: &Findings) -> Result<Self> {
-        // One core hashes a pack, which takes longer than all the rest of a large one.
+        // Only one core can hash a pack, so that begins first.
         let check = |path: &PathBuf| scan::check_checksum(hash, path, findings).map_err(Error::at(path));
         let (checked, objects) = rayon::join(
             || files.packs.par_iter().try_for_each(check),
